@@ -1,0 +1,1 @@
+"""Recursive conv nets and multiverse networks in JAX and Flax."""

@@ -1,0 +1,21 @@
+"""The exceptions that carry a message meant for the user."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+class UserError(ValueError):
+    """Bad input or a condition that the user can mend. The message names cause and remedy."""
+
+
+class DivergedError(UserError):
+    """The loss or the weights stopped being finite."""
+
+
+@contextlib.contextmanager
+def explain_os_errors(action: str, remedy: str) -> Iterator[None]:
+    """Turns a failure of the file system, such as a full disk, into a `UserError`."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot {action}: {error.strerror or error}. {remedy}") from error

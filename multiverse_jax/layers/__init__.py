@@ -1,0 +1,1 @@
+"""Layers that hold k orthogonal copies of their weights, and how they are computed."""

@@ -1,0 +1,68 @@
+"""The losses of Littwin and Wolf, as plain functions of arrays.
+
+A kernel has shape (k, ..., outputs): k copies, each with a column w_j for every output j.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+
+from multiverse_jax.layers.copies import Copy
+
+
+def multiverse_loss(
+    logits: jax.Array, labels: jax.Array, kernel: jax.Array | None = None, penalty: float = 0.0
+) -> jax.Array:
+    """Eq. 3: cross-entropy averaged over copies and examples, plus λ times the penalty.
+
+    Args:
+        logits: (k, N, classes), from `MultiverseDense.each`.
+        labels: (N,) class numbers.
+        kernel: (k, inputs, classes), the classifier's weights. Needed if `penalty` is not 0.
+        penalty: λ.
+
+    >>> round(float(multiverse_loss(jnp.zeros((3, 5, 2)), jnp.zeros(5, int))), 4)  # log 2
+    0.6931
+    """
+    chex.assert_shape(logits, (None, len(labels), None))
+    labels = jnp.broadcast_to(labels, logits.shape[:2])
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    if kernel is not None:
+        return loss + penalty * orthogonality_penalty(kernel)
+    if penalty:
+        raise ValueError("A penalty needs the classifier's kernel.")
+    return loss
+
+
+def orthogonality_penalty(kernel: jax.Array, copy: Copy = None) -> jax.Array:
+    """The sum of |w_j^t · w_j^s| over columns j and pairs of copies.
+
+    By default all pairs t < s count (Eq. 3). Given the `copy` that a batch went through, only the
+    pairs that include it do (Eq. 6).
+
+    >>> kernel = jnp.array([[[1.0], [0.0]], [[-2.0], [1.0]], [[0.0], [3.0]]])
+    >>> float(orthogonality_penalty(kernel)), float(orthogonality_penalty(kernel, copy=0))
+    (5.0, 2.0)
+    """
+    overlaps = _overlaps(_columns(kernel))
+    return overlaps.sum() / 2 if copy is None else overlaps[copy].sum()
+
+
+def mean_abs_cosine(kernel: jax.Array) -> jax.Array:
+    """The mean |cosine| between copies of a column: 0 when orthogonal, 1 when merged."""
+    columns = _columns(kernel)
+    copies, _, outputs = columns.shape
+    norms = jnp.linalg.norm(columns, axis=1, keepdims=True)
+    overlaps = _overlaps(columns / jnp.maximum(norms, 1e-20))
+    return overlaps.sum() / max(copies * (copies - 1) * outputs, 1)
+
+
+def _columns(kernel: jax.Array) -> jax.Array:
+    return jnp.reshape(kernel, (len(kernel), -1, kernel.shape[-1]))
+
+
+def _overlaps(columns: jax.Array) -> jax.Array:
+    """(k, k): Σ_j |w_j^t · w_j^s|, with zeros on the diagonal."""
+    products = jnp.einsum("tij,sij->tsj", columns, columns, precision="highest")
+    return jnp.abs(products).sum(axis=-1) * (1 - jnp.eye(len(columns), dtype=columns.dtype))

@@ -1,0 +1,14 @@
+"""The trunks, and the classifier that puts an embedding and a head on any of them."""
+
+from multiverse_jax.models.nin import NetworkInNetwork
+from multiverse_jax.models.recursive import RecursiveConvNet
+from multiverse_jax.models.scratch import ScratchNet
+from multiverse_jax.models.small import SmallConvNet
+from multiverse_jax.models.trunk import Trunk
+
+TRUNKS: dict[str, type[Trunk]] = {
+    "recursive": RecursiveConvNet,
+    "nin": NetworkInNetwork,
+    "scratch": ScratchNet,
+    "small": SmallConvNet,
+}

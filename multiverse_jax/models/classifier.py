@@ -1,0 +1,74 @@
+"""The one classifier: any trunk, an optional linear embedding, and a head of k copies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.core import FrozenDict
+
+from multiverse_jax.layers.multiverse import MultiverseDense
+from multiverse_jax.models import TRUNKS
+from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+
+# Nested dicts of arrays: "params", and "batch_stats" if the trunk has any.
+Variables = Mapping[str, Any]
+
+
+class Classifier(nn.Module):
+    """Standardised images (N, H, W, C) to logits.
+
+    Attributes:
+        trunk: Computes features. It holds the copies of its own layers.
+        num_classes: Outputs of the head.
+        embedding_size: Width of the linear layer "embedding" under the head; 0 for none.
+        copies: Layer name to k, for every layer that has copies.
+        dtype: What the trunk computes in. Weights, the embedding and the head stay as they are.
+    """
+
+    trunk: Trunk
+    num_classes: int
+    embedding_size: int = 0
+    copies: Mapping[str, int] = FrozenDict()
+    dtype: str = "float32"
+
+    def setup(self) -> None:
+        if self.embedding_size:
+            self.embedding = MultiverseDense(self.embedding_size, self.copies.get("embedding", 1))
+        self.head = MultiverseDense(
+            self.num_classes, self.copies.get("head", 1), nn.initializers.normal(0.01)
+        )
+
+    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+        """Logits (N, classes) along `path`; layers that it does not name use averaged weights."""
+        return self.classify(self.embed(images, train, path), path)
+
+    def embed(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+        """The representation (N, D) that the head sees."""
+        features = self.trunk(images.astype(self.dtype), train, path)
+        features = features.astype(jnp.promote_types(features.dtype, jnp.float32))
+        return self.embedding(features, path.get("embedding")) if self.embedding_size else features
+
+    def classify(self, embeddings: jax.Array, path: Path = AVERAGED) -> jax.Array:
+        return self.head(embeddings, path.get("head"))
+
+    def each_head(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+        """Logits (k, N, classes) of every copy of the head, over one pass through the trunk."""
+        return self.head.each(self.embed(images, train, path))
+
+
+def build_model(config: Any, num_classes: int) -> Classifier:
+    """The classifier that the `model`, `multiverse` and `train` sections of a config describe."""
+    fields = dict(config["model"])
+    trunk, embedding_size = TRUNKS[fields.pop("name")], fields.pop("embedding")
+    multiverse, train = config["multiverse"], config["train"]
+    count = multiverse["copies"]
+    copies = FrozenDict(dict.fromkeys(multiverse["at"] if count > 1 else (), count))
+    return Classifier(
+        trunk(**fields, copies=copies, convolution=train["convolution"]),
+        num_classes,
+        embedding_size,
+        copies,
+        train["precision"],
+    )

@@ -1,0 +1,74 @@
+"""The network of Eigen et al., Section 2.1."""
+
+import flax.linen as nn
+import jax
+
+from multiverse_jax.layers.copies import identity
+from multiverse_jax.layers.pooling import normalize_pixels
+from multiverse_jax.layers.recursive import recursive_stack
+from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+
+STACK_INITS = {
+    "identity": identity,
+    "gaussian": nn.initializers.variance_scaling(2, "fan_in", "normal"),
+}
+
+
+class RecursiveConvNet(Trunk):
+    """A pooled stem, then L layers of M maps, then an L2 normalisation of each pixel.
+
+    Attributes:
+        maps: M.
+        layers: L, the number of 3×3 layers after the stem.
+        tied: Whether those layers share one kernel and bias.
+        stem_size: Side of the first layer's filters.
+        pool_size: Side of its max-pooling windows.
+        stem_std: Standard deviation of its initial weights: 0.1 for CIFAR-10 and 0.001 for SVHN.
+        stack_init: "identity", or "gaussian" with variance 2 / (9 M).
+
+    >>> trunk = RecursiveConvNet(maps=16, layers=8, tied=True)
+    >>> images = jax.numpy.ones((2, 32, 32, 3))
+    >>> variables = trunk.init(jax.random.key(0), images)
+    >>> trunk.apply(variables, images).shape
+    (2, 1024)
+    """
+
+    maps: int = 32
+    layers: int = 4
+    tied: bool = True
+    stem_size: int = 8
+    pool_size: int = 4
+    stem_std: float = 0.1
+    stack_init: str = "identity"
+
+    layer_names = ("stem", "stack")
+    default_embedding = 0
+
+    @property
+    def smallest_image(self) -> int:
+        return self.pool_size
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+        gaussian = nn.initializers.normal(self.stem_std)
+        # Rectifying after the pool gives the paper's Z¹, since both are monotonic.
+        z = self.conv(
+            "stem",
+            images,
+            self.maps,
+            self.stem_size,
+            path,
+            pool=self.pool_size,
+            kernel_init=gaussian,
+        )
+        z = recursive_stack(
+            nn.relu(z),
+            self.layers,
+            tied=self.tied,
+            name="stack",
+            copies=self.copies.get("stack", 1),
+            copy=path.get("stack"),
+            kernel_init=STACK_INITS[self.stack_init],
+            convolution=self.convolution,
+        )
+        return normalize_pixels(z).reshape(len(z), -1)

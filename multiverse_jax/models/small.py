@@ -1,0 +1,32 @@
+"""A small batch-normalised trunk that trains in minutes on a laptop."""
+
+import flax.linen as nn
+import jax
+
+from multiverse_jax.layers.batch import batch_norm
+from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+
+# Each 3×3 layer's (filters as a multiple of `maps`, side of the max pool after it).
+LAYERS = {"conv1": (1, 2), "conv2": (2, 2), "conv3": (4, 2), "conv4": (4, 1)}
+
+
+class SmallConvNet(Trunk):
+    """Four convolutions, each pooled, normalised and rectified, then an average over positions.
+
+    Attributes:
+        maps: Filters of the first layer. The others have two, four and four times as many.
+    """
+
+    maps: int = 32
+
+    layer_names = tuple(LAYERS)
+    default_embedding = 100
+    smallest_image = 8
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+        x = images
+        for name, (multiple, pool) in LAYERS.items():
+            x = self.conv(name, x, multiple * self.maps, 3, path, pool=pool)
+            x = nn.relu(batch_norm(x, train, name=f"{name}_norm"))
+        return x.mean(axis=(1, 2))

@@ -1,0 +1,58 @@
+"""What all trunks share: named layers that may have copies."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+from flax.core import FrozenDict
+
+from multiverse_jax.layers import batch
+from multiverse_jax.layers.copies import Copy
+from multiverse_jax.layers.multiverse import MultiverseConv
+
+# Layer name to the copy that it uses. A layer that is not named uses its averaged weights.
+Path = Mapping[str, Copy]
+AVERAGED: Path = FrozenDict()
+
+
+class Trunk(nn.Module, kw_only=True):  # type: ignore[call-arg]
+    """Images (N, H, W, C) to features (N, D). A subclass's own fields are its config fields.
+
+    Attributes:
+        copies: Layer name to k, for the layers that have copies.
+        convolution: "auto" for the fastest path on this backend, or "reference" for `lax.conv`.
+    """
+
+    copies: Mapping[str, int] = FrozenDict()
+    convolution: str = "auto"
+
+    # The layers that can have copies, from the input up.
+    layer_names: ClassVar[tuple[str, ...]]
+    # Width of the linear embedding that goes on top by default; 0 for none.
+    default_embedding: ClassVar[int]
+
+    @classmethod
+    def default_fields(cls) -> dict[str, Any]:
+        shared = {field.name for field in dataclasses.fields(Trunk)}
+        return {f.name: f.default for f in dataclasses.fields(cls) if f.name not in shared}
+
+    @property
+    def smallest_image(self) -> int:
+        """The shortest side that leaves a pixel after all pooling."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def conv(
+        self, name: str, x: jax.Array, features: int, size: int, path: Path, **options: Any
+    ) -> jax.Array:
+        copies = self.copies.get(name, 1)
+        layer = MultiverseConv(
+            features, (size, size), copies, convolution=self.convolution, name=name, **options
+        )
+        return layer(x, path.get(name))
+
+    @nn.nowrap
+    def drop(self, x: jax.Array, rate: float, train: bool) -> jax.Array:
+        return batch.dropout(x, rate, self.make_rng("dropout")) if train and rate else x
