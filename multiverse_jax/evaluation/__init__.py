@@ -1,0 +1,1 @@
+"""Verification, spectra and complexity bounds: arrays in, numbers out, in float64."""
