@@ -1,0 +1,35 @@
+"""The recursive net of Eigen et al. on CIFAR-10, with one kernel for all layers.
+
+python -m experiments.main --config=configs/cifar10_tied.py
+"""
+
+from ml_collections import ConfigDict
+
+from multiverse_jax import make_config
+
+SETTINGS = {
+    "data.name": "cifar10",
+    "augment.flip": True,
+    "augment.shift": 2,
+    "model.maps": 64,
+    "model.layers": 4,
+    "model.tied": True,
+    "model.stem_std": 0.1,
+    "train.epochs": 30,
+}
+
+VARIANTS = {
+    # The paper's rate of 0.001 on a loss summed over 128 examples is the default 0.128 on the mean.
+    "paper": {
+        "augment.flip": False,
+        "augment.shift": 0,
+        "train.schedule": "constant",
+        "train.warmup_steps": 0,
+        "train.clip_norm": 0.0,
+    },
+    "small": {"model.maps": 32, "train.epochs": 8, "augment.shift": 0},
+}
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return make_config(SETTINGS, variant, VARIANTS)

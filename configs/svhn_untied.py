@@ -1,0 +1,12 @@
+"""The net of Eigen et al. on SVHN, with a kernel for each layer.
+
+python -m experiments.main --config=configs/svhn_untied.py
+"""
+
+from ml_collections import ConfigDict
+
+from multiverse_jax import load_config
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return load_config(f"svhn_tied:{variant}", {"model.tied": False})

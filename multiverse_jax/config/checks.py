@@ -1,0 +1,56 @@
+"""Completing a config with defaults and overrides, and refusing one that cannot work."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from multiverse_jax.config.fields import COMMON_FIELDS, Field, convert, fields_for, flatten, nest
+from multiverse_jax.errors import UserError
+from multiverse_jax.models import TRUNKS
+
+Settings = ConfigDict | Mapping[str, Any]
+
+
+def merged_config(*settings: Settings) -> ConfigDict:
+    """The defaults, overridden by each of `settings` in turn, with every value checked."""
+    trunk = COMMON_FIELDS["model.name"].default
+    values: dict[str, Any] = {}
+    for overrides in map(flatten, settings):
+        if overrides.get("model.name", trunk) != trunk:
+            trunk = overrides["model.name"]
+            values = {name: v for name, v in values.items() if not name.startswith("model.")}
+        values |= overrides
+    fields = fields_for(trunk)
+    for name in values:
+        if name not in fields:
+            raise UserError(_unknown_field(name, trunk, fields))
+    return nest({name: convert(name, f, values.get(name, f.default)) for name, f in fields.items()})
+
+
+def checked_config(*settings: Settings) -> ConfigDict:
+    """A complete copy of a config whose fields also agree with each other."""
+    config = merged_config(*settings)
+    layers = [*TRUNKS[config.model.name].layer_names, "embedding", "head"]
+    for layer in config.multiverse.at:
+        if layer not in layers:
+            raise UserError(
+                f"multiverse.at names {layer!r}, but the layers with the {config.model.name} trunk "
+                f"are {', '.join(layers)}."
+            )
+    if "embedding" in config.multiverse.at and not config.model.embedding:
+        raise UserError("multiverse.at names the embedding, so set model.embedding to its width.")
+    return config
+
+
+def _unknown_field(name: str, trunk: str, fields: Mapping[str, Field]) -> str:
+    if name.startswith("model."):
+        own = ", ".join(field for field in fields if field.startswith("model."))
+        return f"The {trunk} trunk has no field {name}. Its fields are {own}."
+    same_key = [field for field in fields if field.split(".")[-1] == name.split(".")[-1]]
+    close = same_key or difflib.get_close_matches(name, fields, n=1)
+    hint = (
+        f"Did you mean {close[0]}?" if close else "`multiverse-jax list --fields` shows them all."
+    )
+    return f"There is no config field {name}. {hint}"

@@ -1,0 +1,39 @@
+"""The part of a config that identifies a run."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from multiverse_jax.config.checks import merged_config
+from multiverse_jax.config.fields import fields_for, flatten
+
+
+def deciding_fields(config: ConfigDict) -> dict[str, Any]:
+    """The fields that affect results and differ from their defaults, by dotted name.
+
+    Leaving defaults out keeps a run's identity when a later release adds a field.
+    """
+    fields = fields_for(config.model.name)
+    return {
+        name: value
+        for name, value in flatten(config).items()
+        if fields[name].affects_results and value != fields[name].default
+    }
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """One phrase for each field that differs between two results of `deciding_fields`."""
+    before, after = flatten(merged_config(old)), flatten(merged_config(new))
+    return [
+        f"{name} was {json.dumps(before[name])}, now {json.dumps(after[name])}"
+        for name in before
+        if name in after and before[name] != after[name]
+    ]
+
+
+def without_paths(config: ConfigDict) -> ConfigDict:
+    """A copy fit to hand to someone else: it names none of the author's folders."""
+    paths = ("data.path", "data.cache_dir", "data.target_path", "data.pairs")
+    return merged_config(config, dict.fromkeys(paths, ""))

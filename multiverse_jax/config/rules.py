@@ -1,0 +1,92 @@
+"""What values a config field takes, and how they are read from what people type."""
+
+import dataclasses
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """`convert` returns the field's own type from a value or its text, or raises `ValueError`."""
+
+    expected: str
+    convert: Callable[[Any], Any]
+
+
+def _require(condition: bool, value: Any) -> Any:
+    if not condition:
+        raise ValueError(value)
+    return value
+
+
+def _number(value: Any) -> float:
+    _require(isinstance(value, str | numbers.Real) and not isinstance(value, bool), value)
+    return _require(math.isfinite(float(value)), float(value))
+
+
+def whole(low: int, high: int = 2**31 - 1) -> Rule:
+    def convert(value: Any) -> int:
+        number = _number(value)
+        return _require(number.is_integer() and low <= number <= high, int(number))
+
+    return Rule(f"a whole number from {low} to {high:,}", convert)
+
+
+def real(expected: str, allowed: Callable[[float], bool]) -> Rule:
+    return Rule(expected, lambda value: _require(allowed(_number(value)), _number(value)))
+
+
+def one_of(*choices: Any) -> Rule:
+    by_text = {str(choice): choice for choice in choices}
+    return Rule(
+        "one of " + ", ".join(by_text),
+        lambda value: by_text[_require(str(value) in by_text, str(value))],
+    )
+
+
+def _items(value: Any) -> list[Any]:
+    """The items of a sequence, or of text such as `a,b` or `("a", "b")`."""
+    if isinstance(value, str):
+        return re.findall(r"""[^\s,()\[\]"']+""", value)
+    return list(_require(isinstance(value, list | tuple | range), value))
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    names = tuple(map(TEXT.convert, _items(value)))
+    return _require(0 < len(names) == len(set(names)), names)
+
+
+def _class_numbers(value: Any) -> tuple[int, ...]:
+    found: set[int] = set()
+    number = whole(0, 10**6).convert
+    for item in _items(value):
+        first, dash, last = str(item).partition("-")
+        span = range(number(first), number(last if dash else first) + 1)
+        found.update(_require(len(span) > 0, span))
+    return tuple(sorted(found))
+
+
+def _path(value: Any) -> str:
+    _require(isinstance(value, str | os.PathLike), value)
+    # Absolute, so that a saved config finds its data from any working directory.
+    return str(Path(value).expanduser().absolute()) if value else ""
+
+
+POSITIVE = real("a number above 0", lambda number: number > 0)
+NON_NEGATIVE = real("a number, 0 or more", lambda number: number >= 0)
+FRACTION = real("a fraction from 0 to below 1", lambda number: 0 <= number < 1)
+BOOLEAN = Rule(
+    "True or False",
+    lambda value: _BOOLEANS[_require(str(value).lower() in _BOOLEANS, str(value).lower())],
+)
+TEXT = Rule("text", lambda value: _require(isinstance(value, str), value))
+PATH = Rule("a path", _path)
+NAMES = Rule("one or more different names, such as conv4,embedding", _names)
+CLASS_NUMBERS = Rule("class numbers, such as 3,7 or 90-99", _class_numbers)

@@ -1,0 +1,26 @@
+"""Splitting a batch over the devices that exist."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from multiverse_jax.errors import UserError
+from multiverse_jax.layers.batch import BATCH_AXIS
+
+
+def batch_mesh(batch_size: int, devices: Sequence[jax.Device]) -> Mesh:
+    """A mesh of as many of `devices` as divide the batch evenly, the same number on each host."""
+    hosts = sorted({device.process_index for device in devices})
+    if batch_size % len(hosts):
+        raise UserError(f"train.batch_size must be a multiple of the {len(hosts)} hosts.")
+    by_host = [[device for device in devices if device.process_index == host] for host in hosts]
+    most = min(map(len, by_host))
+    each = max(n for n in range(1, most + 1) if batch_size // len(hosts) % n == 0)
+    # Not jax.make_mesh: its explicit axes break the gradient of a scanned convolution.
+    return Mesh(np.array([device for own in by_host for device in own[:each]]), (BATCH_AXIS,))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
