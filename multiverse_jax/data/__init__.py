@@ -1,0 +1,1 @@
+"""Reading image sets, splitting them, and keeping them decoded in a cache."""

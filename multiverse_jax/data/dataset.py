@@ -1,0 +1,51 @@
+"""Decoded data, as training and evaluation see it."""
+
+import dataclasses
+
+import numpy as np
+
+from multiverse_jax.data.preprocessing import Preprocessing
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """Labelled images."""
+
+    images: np.ndarray  # uint8 (N, H, W, C), usually a read-only memory map
+    labels: np.ndarray  # int32 (N,)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pairs:
+    """A verification protocol. Every array has one entry for each pair."""
+
+    first: np.ndarray  # rows of `Target.images`
+    second: np.ndarray
+    same: np.ndarray
+    folds: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Target:
+    """Images of classes that were not trained on. `pairs` is None without a pairs file."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    class_names: tuple[str, ...]
+    pairs: Pairs | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Everything a run reads. `digest` identifies the decoded content, wherever it came from."""
+
+    train: Split
+    validation: Split | None
+    test: Split | None
+    target: Target | None
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    digest: str

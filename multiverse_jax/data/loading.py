@@ -1,0 +1,127 @@
+"""From a config or a path to decoded, split and cached images."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.data.cache import cache_root, digest_of
+from multiverse_jax.data.dataset import Dataset, Pairs, Split, Target
+from multiverse_jax.data.decoded import Decoded, decode_once
+from multiverse_jax.data.pairs import read_pairs
+from multiverse_jax.data.planning import TRAINING_FIELDS, plan_evaluation, plan_training
+from multiverse_jax.data.preprocessing import Geometry, Preprocessing
+from multiverse_jax.data.sources.arrays import arrays_origin
+from multiverse_jax.data.sources.locate import locate, locate_training_data
+from multiverse_jax.data.sources.source import Origin
+from multiverse_jax.data.target import (
+    plan_classes,
+    plan_pairs,
+    refuse_overlap,
+    refuse_trained_images,
+)
+from multiverse_jax.errors import UserError
+
+__all__ = ["load_dataset", "load_labelled", "load_target", "refuse_overlap"]
+
+
+def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = None) -> Dataset:
+    """The data that `config`, a config's data section, describes.
+
+    `arrays` has the keys of an .npz file, and takes the place of `config.name` and `config.path`.
+    """
+    if config.pairs and not config.target_path:
+        raise UserError("--config.data.pairs needs its images: add --config.data.target_path=DIR.")
+    root = cache_root(config.cache_dir)
+    origin = locate_training_data(config, root) if arrays is None else arrays_origin(arrays)
+    # Located first, so that a mistyped path does not wait for the training set to be decoded.
+    target_origin = locate(config.target_path, root) if config.target_path else None
+    settings = {field: getattr(config, field) for field in TRAINING_FIELDS}
+    key = "training", origin.kind, origin.fingerprint, settings
+    data = decode_once(root, key, lambda: plan_training(origin, config))
+
+    held_out = target = None
+    if target_origin:
+        held_out = _decode_target(target_origin, (), config.pairs, data.geometry, config)
+        target = _as_target(held_out)
+        refuse_overlap(data.class_names, target)
+        refuse_trained_images(data.image_hashes("train"), held_out.image_hashes("target"))
+    elif config.target_classes:
+        held_out = _decode_target(origin, config.target_classes, "", data.geometry, config)
+        target = _as_target(held_out)
+
+    shape, crop = data.geometry.image_shape, data.geometry.crop
+    return Dataset(
+        train=data.splits["train"],
+        validation=data.splits.get("validation"),
+        test=data.splits.get("test"),
+        target=target,
+        class_names=data.class_names,
+        preprocessing=Preprocessing(*shape, crop, config.standardize, data.mean, data.std),
+        digest=digest_of(data.digest, held_out and held_out.digest),
+    )
+
+
+def load_labelled(
+    path: str | Path, preprocessing: Geometry, class_names: Sequence[str], data_config: ConfigDict
+) -> Split:
+    """The test images at `path`, or all of them if it has no splits, as a model needs them.
+
+    `data_config` is the data section that the model was trained with.
+    """
+    root = cache_root(data_config.cache_dir)
+    origin = locate(path, root)
+    geometry = Geometry(*preprocessing.image_shape, preprocessing.crop)
+    held_out = sorted(set(data_config.target_classes))
+    key = "labelled", origin.kind, origin.fingerprint, vars(geometry), list(class_names), held_out
+    data = decode_once(root, key, lambda: plan_evaluation(origin, geometry, class_names, held_out))
+    return data.splits["test"]
+
+
+def load_target(
+    path: str | Path, pairs_path: str, preprocessing: Geometry, data_config: ConfigDict
+) -> Target:
+    """The images at `path` for verification: those of the pairs file, if there is one.
+
+    Of the data that the model was trained on, only its held-out classes are taken.
+    """
+    origin = locate(path, cache_root(data_config.cache_dir))
+    trained_on = _is_training_data(origin, Path(path), data_config)
+    if trained_on and not data_config.target_classes and not pairs_path:
+        raise UserError(
+            f"The model was trained on the classes of {origin.name}, so this would not measure "
+            "transfer. Give other classes, or train with --config.data.target_classes."
+        )
+    other_people = origin.kind == "folder" and set(origin.source.parts) == {"train"}
+    classes = () if other_people and not trained_on else data_config.target_classes
+    return _as_target(_decode_target(origin, classes, pairs_path, preprocessing, data_config))
+
+
+def _is_training_data(origin: Origin, path: Path, config: ConfigDict) -> bool:
+    if origin.kind == config.name:
+        return True
+    trained = Path(config.path).expanduser()
+    return bool(config.path) and trained.resolve() == path.expanduser().resolve()
+
+
+def _decode_target(
+    origin: Origin, classes: Sequence[int], pairs_path: str, model: Geometry, config: ConfigDict
+) -> Decoded:
+    root = cache_root(config.cache_dir)
+    geometry = Geometry(*model.image_shape, float(config.target_crop or model.crop))
+    key = "target", origin.kind, origin.fingerprint, vars(geometry)
+    if not pairs_path:
+        return decode_once(root, (key, classes), lambda: plan_classes(origin, geometry, classes))
+    file = Path(pairs_path).expanduser()
+    pairs, folds = read_pairs(file)
+    protocol = [(pair.first, pair.second) for pair in pairs], folds.tolist()
+    return decode_once(
+        root, (key, protocol), lambda: plan_pairs(origin, geometry, pairs, folds, file)
+    )
+
+
+def _as_target(decoded: Decoded) -> Target:
+    split = decoded.splits["target"]
+    pairs = Pairs(**decoded.arrays) if decoded.arrays else None
+    return Target(split.images, split.labels, decoded.class_names, pairs)

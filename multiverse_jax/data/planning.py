@@ -1,0 +1,152 @@
+"""Decides which stored images go into which split, with which labels and at what size."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.data.decoded import Plan, Selection
+from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.data.sources.source import Images, Origin, Part
+from multiverse_jax.data.splits import hold_out, subset
+from multiverse_jax.errors import UserError
+
+# The fields that `plan_training` reads, and so the ones that key its cache entry.
+TRAINING_FIELDS = (
+    "validation_fraction",
+    "test_fraction",
+    "train_limit",
+    "image_size",
+    "channels",
+    "crop",
+    "target_classes",
+)
+_LARGEST_DEFAULT_SIZE = 64
+
+logger = logging.getLogger(__name__)
+
+
+def plan_training(origin: Origin, config: ConfigDict) -> Plan:
+    source = origin.source
+    if "train" not in source.parts:
+        raise UserError(f"There are no training images in {origin.name}. Add a train split.")
+    if not source.named:
+        _check_numbering(origin)
+    held_out = checked_classes(origin, config.target_classes)
+    kept = sorted(set(range(len(source.class_names))) - set(held_out))
+    class_names = tuple(source.class_names[number] for number in kept)
+    selected = {name: select_classes(part, kept) for name, part in source.parts.items()}
+    splits = {name: split for name, split in selected.items() if len(split.rows)}
+    if len(np.unique(selected["train"].labels)) < 2:
+        raise UserError(
+            f"Training needs images of at least two classes, and {origin.name} "
+            + ("has fewer outside --config.data.target_classes." if held_out else "has one.")
+        )
+
+    fractions = {"test": config.test_fraction, "validation": config.validation_fraction}
+    for name, fraction in fractions.items():
+        if name in splits or fraction == 0:
+            continue
+        train = splits["train"]
+        held = hold_out(train.labels, fraction)
+        if held.any():
+            splits["train"], splits[name] = train.take(~held), train.take(held)
+        else:
+            logger.warning("No class has an image to spare, so there is no %s split.", name)
+    if config.validation_fraction == 0:
+        splits.pop("validation", None)
+    if config.train_limit:
+        splits["train"] = splits["train"].take(subset(splits["train"].labels, config.train_limit))
+
+    if untrained := sorted(set(range(len(kept))) - set(splits["train"].labels.tolist())):
+        logger.warning("No training images of %s.", listed([class_names[n] for n in untrained]))
+    return Plan(splits, class_names, _choose_geometry(splits["train"].images, config))
+
+
+def plan_evaluation(
+    origin: Origin, geometry: Geometry, class_names: Sequence[str], held_out: Sequence[int]
+) -> Plan:
+    """The test images, labelled by their place in a model's `class_names`."""
+    source, part = origin.source, evaluation_part(origin)
+    numbers = {name: number for number, name in enumerate(class_names)}
+    if not source.named and not all(name.isdecimal() for name in class_names):
+        # Bare labels count the classes as the training data did, before any was held out.
+        original = [n for n in range(len(class_names) + len(held_out)) if n not in held_out]
+        numbers = {str(label): number for number, label in enumerate(original)}
+    unknown = [
+        source.class_names[label]
+        for label in np.unique(part.labels).tolist()
+        if source.class_names[label] not in numbers and label not in held_out
+    ]
+    if unknown:
+        raise UserError(
+            f"The model does not know these classes in {origin.name}: {listed(unknown)}. "
+            f"Rename or remove them; its classes are {listed(class_names)}."
+        )
+    labels = np.array([numbers.get(name, -1) for name in source.class_names])[part.labels]
+    rows = np.flatnonzero(labels >= 0)
+    if not len(rows):
+        raise UserError(f"{origin.name} has only the model's held-out classes. Use verify on it.")
+    return Plan({"test": Selection(part.images, rows, labels[rows])}, tuple(class_names), geometry)
+
+
+def evaluation_part(origin: Origin) -> Part:
+    """The test split, else the validation split, else all there is."""
+    parts = origin.source.parts
+    return parts.get("test") or parts.get("validation") or parts["train"]
+
+
+def select_classes(part: Part, classes: Sequence[int]) -> Selection:
+    """The rows of the sorted `classes`, which are numbered again from 0."""
+    rows = np.flatnonzero(np.isin(part.labels, classes))
+    return Selection(part.images, rows, np.searchsorted(classes, part.labels[rows]))
+
+
+def checked_classes(origin: Origin, classes: Sequence[int]) -> list[int]:
+    count = len(origin.source.class_names)
+    if outside := [number for number in classes if not 0 <= number < count]:
+        raise UserError(
+            f"--config.data.target_classes has class {outside[0]}, "
+            f"but those of {origin.name} run from 0 to {count - 1}."
+        )
+    return sorted(set(classes))
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """
+    >>> listed(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _check_numbering(origin: Origin) -> None:
+    """Without class names, a stray label would silently add classes."""
+    trained = np.unique(origin.source.parts["train"].labels)
+    largest = len(origin.source.class_names) - 1
+    if largest > trained[-1] or largest > 2 * len(trained):
+        raise UserError(
+            f"The label {largest} in {origin.name} is out of range: the training images have "
+            f"{len(trained)} classes. Number the classes from 0, or list them in class_names."
+        )
+
+
+def _choose_geometry(images: Images, config: ConfigDict) -> Geometry:
+    size, crop = config.image_size, float(config.crop)
+    if size and config.channels:
+        return Geometry(size, size, config.channels, crop)
+    shapes = images.shapes()
+    channels = config.channels or int(shapes[:, 2].max())
+    sides = np.maximum(1, (shapes[:, :2] * crop).round()).astype(int)
+    if not size and (sides == sides[0]).all():
+        return Geometry(int(sides[0, 0]), int(sides[0, 1]), channels, crop)
+    if not size:
+        size = min(int(np.median(sides.min(axis=1))), _LARGEST_DEFAULT_SIZE)
+        logger.warning(
+            "The images differ in size, and are resized to %d×%d (--config.data.image_size).",
+            size,
+            size,
+        )
+    return Geometry(size, size, channels, crop)

@@ -1,0 +1,27 @@
+"""scikit-learn's handwritten digits: 1,797 images of 8×8 pixels that need no download."""
+
+import numpy as np
+
+from multiverse_jax.data.sources.source import Origin, Part, PixelImages, Source
+from multiverse_jax.data.splits import hold_out
+
+_TEST_FRACTION = 0.2
+_WHITE = 16
+
+
+def digits_origin() -> Origin:
+    return Origin("digits", "the digits", "digits", _read)
+
+
+def _read() -> Source:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    images = (digits.images[..., None] * 255 / _WHITE).round().astype(np.uint8)
+    labels = digits.target.astype(np.int32)
+    test = hold_out(labels, _TEST_FRACTION)
+    parts = {
+        split: Part(PixelImages(images[rows]), labels[rows])
+        for split, rows in {"train": ~test, "test": test}.items()
+    }
+    return Source(parts, tuple("0123456789"))

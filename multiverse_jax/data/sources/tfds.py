@@ -1,0 +1,167 @@
+"""Image classification sets of tensorflow-datasets (TFDS), prepared here or beforehand."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax.data.cache import fingerprint, locked, writing_to
+from multiverse_jax.data.sources.source import (
+    SPLIT_SPELLINGS,
+    EncodedImages,
+    Origin,
+    Part,
+    Source,
+    check_labels,
+)
+from multiverse_jax.errors import UserError
+
+_INFO = "dataset_info.json"
+_RANDOM_ACCESS_FORMATS = ("array_record", "parquet")
+
+
+def find_prepared(path: Path, root: Path, name: str, *, extra: bool = False) -> Origin | None:
+    """The newest prepared version at or below `path`. `name` is NAME[/CONFIG][:VERSION] or ""."""
+    if not path.is_dir():
+        return None
+    dataset, _, version = name.partition(":")
+    start = path / dataset if dataset and (path / dataset).is_dir() else path
+    # NAME/CONFIG/VERSION is as deep as it goes, and the patterns spare a walk over image files.
+    patterns = (_INFO, f"*.*.*/{_INFO}", f"*/*.*.*/{_INFO}")
+    found = next(filter(None, (sorted(start.glob(pattern)) for pattern in patterns)), [])
+    folders = [info.parent for info in found if not info.parent.name.startswith("incomplete")]
+    if not folders:
+        return None
+    folders = [f for f in folders if not version or _info(f).get("version") == version]
+    if len({folder.parent for folder in folders}) != 1:
+        raise UserError(
+            f"{path} holds {'several prepared sets' if folders else f'no version {version}'}. "
+            f"Give the folder of one, which has a {_INFO}."
+        )
+    folder = max(folders, key=lambda f: [int(n) for n in f.name.split(".") if n.isdecimal()])
+    stored = _info(folder).get("name")
+    if dataset and stored != dataset.partition("/")[0]:
+        raise UserError(f"{folder} holds {stored}, not {dataset}. Check --config.data.path=...")
+    return _origin(folder, root, extra)
+
+
+def prepare(name: str, root: Path) -> Origin:
+    """Downloads and prepares a set in the cache, unless that has been done."""
+    import tensorflow_datasets as tfds
+
+    if ":" in name and not name.partition(":")[2][:1].isdecimal():
+        raise UserError(
+            f"tfds:{name} is a community set. Prepare it with tensorflow-datasets, "
+            "then pass --config.data.name=custom --config.data.path=FOLDER."
+        )
+    data_dir = root / "tfds"
+    with writing_to(data_dir), locked(data_dir), _explain(f"prepare tfds:{name}"):
+        try:
+            builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
+        except tfds.core.registered.DatasetNotFoundError as error:
+            raise UserError(
+                f"tensorflow-datasets has no set called {name!r}. "
+                "See https://www.tensorflow.org/datasets/catalog for the names."
+            ) from error
+        _image_and_label(builder.info)
+        # TFDS prints its progress to stdout, which is for results.
+        with contextlib.redirect_stdout(sys.stderr):
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=config)
+    return _origin(Path(builder.data_dir), root, extra=False)
+
+
+def _origin(folder: Path, root: Path, extra: bool) -> Origin:
+    files = sorted(str(file) for file in folder.iterdir() if file.is_file())
+    content = f"{fingerprint(files, root)} {extra}"
+    return Origin("tfds", str(folder), content, lambda: _read(folder, extra))
+
+
+def _info(folder: Path) -> dict[str, Any]:
+    with _explain(f"read {folder / _INFO}"):
+        return json.loads((folder / _INFO).read_bytes())
+
+
+def _read(folder: Path, extra: bool) -> Source:
+    import tensorflow_datasets as tfds
+
+    with _explain(f"read {folder}"):
+        builder = tfds.builder_from_directory(folder)
+        image, label = _image_and_label(builder.info)
+        class_names = tuple(builder.info.features[label].names)
+        stored = {SPLIT_SPELLINGS[s]: [s] for s in builder.info.splits if s in SPLIT_SPELLINGS}
+        if not stored and len(builder.info.splits) == 1:
+            stored = {"train": list(builder.info.splits)}
+        if extra:
+            stored["train"].append("extra")
+        parts = {}
+        for split, names in stored.items():
+            records = _records(builder, "+".join(names), image, label)
+            labels = np.array([records[row][label] for row in range(len(records))]).ravel()
+            # Competitions publish their test images with every label at -1.
+            if (labels == -1).all():
+                continue
+            labels = check_labels(labels, len(records), len(class_names), f"{names[0]} in {folder}")
+            parts[split] = Part(_images(records, image), labels)
+    if not parts:
+        raise UserError(f"{folder} has no labelled train, validation or test split.")
+    return Source(parts, class_names)
+
+
+def _records(builder: Any, split: str, image: str, label: str) -> Any:
+    """A sequence of examples whose images are still encoded, for the project's own decoder."""
+    import tensorflow_datasets as tfds
+
+    file_format = builder.info.file_format
+    if file_format and file_format.value in _RANDOM_ACCESS_FORMATS:
+        method = tfds.decode.DeserializeMethod.DESERIALIZE_NO_DECODE
+        return builder.as_data_source(split=split, deserialize_method=method)
+    import tensorflow  # noqa: F401  (TFRecord needs it, and TFDS would fail less clearly)
+
+    examples = builder.as_dataset(split=split, decoders={image: tfds.decode.SkipDecoding()})
+    return [{image: e[image], label: e[label]} for e in tfds.as_numpy(examples)]
+
+
+def _images(records: Any, key: str) -> EncodedImages:
+    return EncodedImages(len(records), lambda row: bytes(records[row][key]))
+
+
+def _image_and_label(info: Any) -> tuple[str, str]:
+    import tensorflow_datasets as tfds
+
+    keys = []
+    preferred = [*(info.supervised_keys or ()), "image", "label"]
+    for kind in (tfds.features.Image, tfds.features.ClassLabel):
+        found = [key for key, feature in info.features.items() if isinstance(feature, kind)]
+        choices = [key for key in preferred if key in found] or found
+        if not choices:
+            raise UserError(
+                f"tfds:{info.name} has no {kind.__name__} feature. "
+                "Choose an image classification set."
+            )
+        keys.append(choices[0])
+    return keys[0], keys[1]
+
+
+@contextlib.contextmanager
+def _explain(action: str) -> Iterator[None]:
+    """TFDS runs each set's own code, which fails in ways of its own."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if isinstance(error, ImportError) and "tensorflow" in str(error).lower():
+            raise UserError(
+                f"Cannot {action} without TensorFlow. "
+                "Install it with: pip install 'multiverse-jax[tensorflow]'"
+            ) from error
+        reason = " ".join(str(error).split())[:300] or type(error).__name__
+        raise UserError(
+            f"Cannot {action}: {reason}\n"
+            "Try again, or pass an intact prepared copy with --config.data.path=FOLDER."
+        ) from error
