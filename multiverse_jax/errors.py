@@ -19,3 +19,11 @@ def explain_os_errors(action: str, remedy: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(f"Cannot {action}: {error.strerror or error}. {remedy}") from error
+
+
+def refuse_newer_format(what: object, found: int, known: int) -> None:
+    if found > known:
+        raise UserError(
+            f"{what} has format version {found}, and this release reads up to {known}. "
+            "Upgrade multiverse_jax."
+        )

@@ -1,5 +1,8 @@
 """The network of Eigen et al., Section 2.1."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import flax.linen as nn
 import jax
 
@@ -47,6 +50,11 @@ class RecursiveConvNet(Trunk):
     @property
     def smallest_image(self) -> int:
         return self.pool_size
+
+    @nn.nowrap
+    def kernels_in_order(self, params: Mapping[str, Any]) -> list[jax.Array]:
+        stem, stack = params["stem"]["kernel"], params["stack"]["kernel"]
+        return [stem, *([stack] * self.layers if self.tied else stack)]
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:

@@ -44,6 +44,10 @@ class Trunk(nn.Module, kw_only=True):  # type: ignore[call-arg]
         raise NotImplementedError
 
     @nn.nowrap
+    def kernels_in_order(self, params: Mapping[str, Any]) -> list[jax.Array]:
+        return [params[name]["kernel"] for name in self.layer_names]
+
+    @nn.nowrap
     def conv(
         self, name: str, x: jax.Array, features: int, size: int, path: Path, **options: Any
     ) -> jax.Array:

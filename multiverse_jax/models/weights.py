@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from multiverse_jax.layers.copies import Copy
 from multiverse_jax.losses import mean_abs_cosine, orthogonality_penalty
+from multiverse_jax.models.trunk import Trunk
 
 Params = Mapping[str, Any]
 
@@ -19,6 +20,12 @@ def layer_kernel(params: Params, layer: str) -> jax.Array:
     if kernel.ndim == 6:
         return jnp.moveaxis(kernel, 0, -2).reshape(*kernel.shape[1:-1], -1)
     return kernel
+
+
+def kernels_in_order(params: Params, trunk: Trunk) -> list[jax.Array]:
+    """The kernels that an image passes through, from the input up; a tied one at every depth."""
+    top = [params[name]["kernel"] for name in ("embedding", "head") if name in params]
+    return trunk.kernels_in_order(params["trunk"]) + top
 
 
 def total_penalty(params: Params, path: Mapping[str, Copy]) -> jax.Array:

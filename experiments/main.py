@@ -1,0 +1,8 @@
+"""`python -m experiments.main FLAGS` is `multiverse-jax train FLAGS`."""
+
+import sys
+
+from multiverse_jax.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

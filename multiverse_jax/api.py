@@ -1,0 +1,135 @@
+"""`train` and `load`: where the parts meet."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.data.loading import load_dataset
+from multiverse_jax.errors import UserError
+from multiverse_jax.inference.assessment import assess
+from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.model_file import read_model, write_model
+from multiverse_jax.models.weights import count_params
+from multiverse_jax.runs import Identity, RunFolder, read_json, summarize
+from multiverse_jax.training import hosts
+from multiverse_jax.training.loop import fit
+from multiverse_jax.training.plan import Plan, make_plan
+from multiverse_jax.training.progress import Progress
+from multiverse_jax.training.provenance import provenance
+
+logger = logging.getLogger(__name__)
+
+AnyPath = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class FinishedRun:
+    folder: RunFolder
+    model: Model
+    result: dict[str, Any]
+
+
+def train(
+    config: ConfigDict, workdir: AnyPath | None = None, data: Mapping[str, np.ndarray] | None = None
+) -> Model:
+    """Trains a model, or resumes its run, or loads it if the run is finished.
+
+    Args:
+        config: From `load_config`. It is not changed.
+        workdir: The run folder; by default `runs/NAME-DIGEST`.
+        data: Arrays to use in place of `config.data.name`: `x_train` (uint8, NHWC) and `y_train`,
+            and optionally `x_validation`, `y_validation`, `x_test`, `y_test` and `class_names`.
+
+    Raises:
+        UserError: With the cause and the remedy, for bad input or a full disk.
+        DivergedError: If the loss stops being finite.
+        KeyboardInterrupt: On Ctrl-C or SIGTERM, once a checkpoint is saved.
+    """
+    return run(config, workdir, data).model
+
+
+def load(path: AnyPath, convolution: str = "auto") -> Model:
+    """The model in a run folder or a model file.
+
+    Args:
+        path: Only the model file is read, so the rest of a run folder need not be there.
+        convolution: "auto" for the fastest path on this backend, or "reference" for `lax.conv`.
+    """
+    file = Path(path).expanduser()
+    if file.is_dir():
+        folder = RunFolder(file)
+        if folder.identity_file.exists() and not folder.model_file.exists():
+            raise UserError(f"The run in {file} is not finished. Its training command resumes it.")
+        file = folder.model_file
+    if not file.exists():
+        raise UserError(f"There is no {file}. Give a run folder or a model file.")
+    model = read_model(file)
+    config = checked_config(model.config, {"train.convolution": convolution})
+    return dataclasses.replace(model, config=config)
+
+
+def run(
+    config: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None = None
+) -> FinishedRun:
+    """`train`, with the folder and the result as well."""
+    if isinstance(config, str | os.PathLike):
+        raise UserError(f"train takes a config, not its name. Pass load_config({config!r}).")
+    config = checked_config(
+        config, {} if data is None else {"data.name": "custom", "data.path": ""}
+    )
+    dataset = load_dataset(config.data, data)
+    identity = Identity.of(config, dataset)
+    if hosts.largest(identity.digest != hosts.on_primary(lambda: identity.digest)):
+        raise UserError("The hosts were given different configs or data. Give all the same.")
+    folder = RunFolder(workdir or Path("runs", f"{config.name}-{identity.digest}"))
+    if finished := hosts.on_primary(lambda: _finished(folder, identity)):
+        logger.info("The run in %s is already finished.", folder.path)
+        return finished
+
+    logger.info("Data: %s.", summarize(dataset))
+    plan = make_plan(config, dataset)
+    with contextlib.ExitStack() as stack:
+        hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, config)))
+        logger.info(
+            "Training %s parameters for %s steps on %d %s device(s), in %s.",
+            f"{count_params(plan.template.params, plan.model.copies):,}",
+            f"{plan.total_steps:,}",
+            plan.mesh.size,
+            plan.mesh.local_devices[0].device_kind,
+            folder.path,
+        )
+        model, progress = fit(plan, folder)
+        return hosts.on_primary(lambda: _finish(folder, plan, model, progress))
+
+
+def _finished(folder: RunFolder, identity: Identity) -> FinishedRun | None:
+    folder.check(identity)
+    if not folder.result_file.exists():
+        return None
+    try:
+        return FinishedRun(folder, read_model(folder.model_file), read_json(folder.result_file))
+    except UserError as error:
+        logger.warning("%s The run will write it again.", error)
+        return None
+
+
+def _finish(folder: RunFolder, plan: Plan, model: Model, progress: Progress) -> FinishedRun:
+    write_model(model, folder.model_file)
+    logger.info("Scoring the weights of step %s.", f"{progress.best_step:,}")
+    figures, arrays = assess(model, plan.dataset)
+    training = {
+        "steps": progress.step,
+        "best_step": progress.best_step,
+        "seconds": progress.seconds,
+        "images_per_second": progress.step * plan.order.batch_size / progress.seconds,
+    }
+    folder.finish(figures | training | provenance(plan), arrays)
+    return FinishedRun(folder, read_model(folder.model_file), read_json(folder.result_file))

@@ -1,0 +1,60 @@
+"""`multiverse-jax COMMAND`: finds the command, and turns what it raises into an exit status."""
+
+import argparse
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from multiverse_jax.cli import evaluate, listing, train, verify
+from multiverse_jax.errors import UserError
+from multiverse_jax.training.interrupts import Interrupted
+
+COMMANDS = {"train": train, "evaluate": evaluate, "verify": verify, "list": listing}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    logger = logging.getLogger("multiverse_jax")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # Orbax logs pages about a damaged checkpoint that we go on to explain in a line.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    try:
+        arguments = _parser(argv).parse_args(argv)
+        with logging_redirect_tqdm([logger]):
+            COMMANDS[arguments.command].run(arguments)
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except Interrupted as interrupt:
+        print(interrupt, file=sys.stderr)
+        return 128 + interrupt.signal_number
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="multiverse-jax",
+        description="Recursive conv nets and multiverse networks.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command, argv)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser

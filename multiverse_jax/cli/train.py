@@ -1,0 +1,57 @@
+"""Train a model, or resume its run."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+
+from multiverse_jax import api
+from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.training import hosts
+
+
+def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
+    flags.add_config(parser, argv)
+    parser.add_argument("--workdir", help="the run folder (default: runs/NAME-DIGEST)")
+    runtime.add_arguments(parser)
+    runtime.add_host_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = flags.config_from(arguments)
+    runtime.start(arguments, config.data.cache_dir)
+    runtime.join_hosts(arguments)
+    finished = api.run(config, arguments.workdir)
+    if not hosts.is_primary():
+        return
+    if arguments.json:
+        output.print_json(finished.result | {"workdir": str(finished.folder.path)})
+    else:
+        _print_summary(finished)
+
+
+def _print_summary(finished: api.FinishedRun) -> None:
+    result, folder = finished.result, finished.folder
+    rows = [
+        (f"{title} error", output.error_text(result[f"{key}_error"], result[f"{key}_examples"]))
+        for key, title in {"train": "Training", "validation": "Validation", "test": "Test"}.items()
+        if result[f"{key}_examples"]
+    ]
+    if "transfer_accuracy" in result:
+        rows.append(("Transfer accuracy", output.accuracy_text(result, "transfer_")))
+    if "effective_rank" in result:
+        rows.append(("Effective rank", result["effective_rank"]))
+    if "mean_abs_cosine" in result:
+        rows.append(("Mean |cosine| of copies", f"{result['mean_abs_cosine']:.4f}"))
+        rows.append(("Any two paths agree on", f"at least {result['path_agreement']:.1%}"))
+    rows += [
+        ("Parameters", f"{result['num_params']:,}"),
+        ("Weights from step", f"{result['best_step']:,} of {result['steps']:,}"),
+        ("Images a second", f"{result['images_per_second']:,.0f}"),
+        ("Model", str(folder.model_file)),
+    ]
+    output.print_table(rows)
+    print(
+        "\nNext:\n"
+        f"  multiverse-jax evaluate {shlex.quote(str(folder.path))}\n"
+        f"  multiverse_jax.load({str(folder.path)!r}).predict(images)  # in Python"
+    )

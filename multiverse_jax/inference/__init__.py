@@ -1,0 +1,1 @@
+"""The trained model, its file, and the figures measured with it."""

@@ -1,0 +1,84 @@
+"""Everything that a finished run reports about its model."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax.data.dataset import Dataset, Split
+from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.complexity import MeasuredBound, bound_from_kernels
+from multiverse_jax.evaluation.joint_bayesian import JointBayesian
+from multiverse_jax.evaluation.spectra import covariance_spectrum, effective_rank, fisher_spectrum
+from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.scoring import Scores, compare_paths, score, verify
+from multiverse_jax.models.weights import kernels_in_order, largest_cosine
+
+logger = logging.getLogger(__name__)
+
+# Spectra and Joint Bayesian cost the cube of the width, and an embedding for each image.
+WIDEST_ANALYSED_EMBEDDING = 1024
+MISTAKES_KEPT = 24
+
+Figures = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
+    """The figures of `result.json` and the arrays of `evaluation.npz`."""
+    analysed = model.params["head"]["kernel"].shape[1] <= WIDEST_ANALYSED_EMBEDDING
+    train = score(model, dataset.train, keep_embeddings=analysed and dataset.target is not None)
+    validation = (
+        score(model, dataset.validation, keep_embeddings=analysed) if dataset.validation else None
+    )
+    test = score(model, dataset.test) if dataset.test else None
+    figures: Figures = {"num_params": model.num_params}
+    for name, scores in {"train": train, "validation": validation, "test": test}.items():
+        figures[f"{name}_error"] = scores.error if scores else None
+        figures[f"{name}_examples"] = len(scores.labels) if scores else 0
+    figures["complexity_factor"] = dataclasses.asdict(complexity_bound(model))
+
+    shown = dataset.test or dataset.validation or dataset.train
+    arrays = _predictions(test or validation or train, shown)
+    if model.classifier.copies:
+        figures["mean_abs_cosine"] = float(largest_cosine(model.params, model.classifier.copies))
+        figures["path_agreement"], figures["path_errors"] = compare_paths(model, shown)
+    if validation and validation.embeddings is not None:
+        arrays["spectrum"] = covariance_spectrum(validation.embeddings)
+        arrays["centred_spectrum"] = covariance_spectrum(validation.embeddings, centred=True)
+        arrays["fisher_spectrum"] = fisher_spectrum(validation.embeddings, validation.labels)
+        figures["effective_rank"] = effective_rank(arrays["spectrum"])
+        figures["centred_effective_rank"] = effective_rank(arrays["centred_spectrum"])
+    if dataset.target:
+        transfer, pairs = verify(model, dataset.target, joint_bayesian=_joint_bayesian(train))
+        figures |= {f"transfer_{name}": value for name, value in transfer.items()}
+        arrays |= pairs
+    return figures, arrays
+
+
+def complexity_bound(model: Model) -> MeasuredBound:
+    """The factor of Theorem 3 at the norms of a trained model's weights."""
+    return bound_from_kernels(kernels_in_order(model.params, model.classifier.trunk))
+
+
+def _predictions(scores: Scores, split: Split) -> Arrays:
+    wrong = np.flatnonzero(scores.predictions != scores.labels)
+    worst = wrong[np.argsort(-scores.losses[wrong], kind="stable")[:MISTAKES_KEPT]]
+    return {
+        "labels": scores.labels,
+        "predictions": scores.predictions,
+        "confidences": scores.confidences,
+        "mistake_rows": worst,
+        "mistake_images": np.asarray(split.images[worst]),
+    }
+
+
+def _joint_bayesian(source: Scores) -> JointBayesian | None:
+    if source.embeddings is None:
+        return None
+    try:
+        return JointBayesian.fit(source.embeddings, source.labels)
+    except UserError as error:  # A collapsed embedding must not cost the run its other results.
+        logger.warning("No Joint Bayesian accuracy. %s", error)
+        return None

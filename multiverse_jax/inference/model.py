@@ -1,0 +1,136 @@
+"""A trained network with all that is needed to use it."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import numbers
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.data.images import as_images
+from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.errors import UserError
+from multiverse_jax.inference.forward import forward_batches
+from multiverse_jax.models.classifier import Classifier, Variables, build_model
+from multiverse_jax.models.weights import count_params
+
+Images = np.ndarray | Sequence[str | os.PathLike[str]]
+# "weights", "probabilities", the copy that every layer uses, or a copy for each layer by name.
+CopyRule = str | int | Mapping[str, int]
+
+# Averaging probabilities takes one pass through the network for each path under the head.
+MOST_AVERAGED_PATHS = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `train` and `load` return.
+
+    Images are uint8 arrays (N, H, W, C), or paths of image files. `copies` says how layers with
+    copies are used:
+
+    - "weights": their averaged weights, at the cost of an ordinary network.
+    - "probabilities": the mean over all paths of the probabilities (Eq. 4 of Littwin and Wolf).
+    - a number, or a dict from layer name to number: that one path.
+
+    Attributes:
+        config: What it was trained with.
+        variables: For `classifier.apply`.
+        class_names: In the order of the probabilities.
+        preprocessing: The size of its input and how that is standardised.
+    """
+
+    config: ConfigDict
+    variables: Variables
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+
+    def __repr__(self) -> str:
+        return (
+            f"Model({self.config.model.name}, {len(self.class_names)} classes, "
+            f"{self.num_params:,} parameters, images {self.preprocessing.image_shape})"
+        )
+
+    @functools.cached_property
+    def classifier(self) -> Classifier:
+        """The Flax module. It computes in float32, whatever the precision of training."""
+        return build_model(self.config, len(self.class_names)).clone(dtype="float32")
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """The weights. Kernels and biases have an axis for their copies."""
+        return self.variables["params"]
+
+    @property
+    def num_params(self) -> int:
+        """The number of parameters as deployed, with one copy of each layer."""
+        return count_params(self.params, self.classifier.copies)
+
+    def predict(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
+        """Probabilities (N, classes)."""
+        return np.exp(np.concatenate([log_p for _, log_p in self.batches(images, copies)]))
+
+    def embed(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
+        """The representation (N, D) that the head sees."""
+        if copies == "probabilities":
+            raise UserError('Embeddings have no probabilities. Use copies="weights" or one path.')
+        return np.concatenate([embeddings for embeddings, _ in self.batches(images, copies)])
+
+    def batches(
+        self, images: Images, copies: CopyRule = "weights"
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Embeddings and log-probabilities a batch at a time, for results too large to hold."""
+        images = as_images(images, self.preprocessing)
+        if copies != "probabilities":
+            for embeddings, log_p in self.forward(images, self._path(copies)):
+                yield embeddings, log_p[:, 0]
+            return
+        paths = self.paths_under_head(MOST_AVERAGED_PATHS + 1)
+        if len(paths) > MOST_AVERAGED_PATHS:
+            raise UserError(
+                f"This model has more than {MOST_AVERAGED_PATHS} paths to average probabilities "
+                "over. Use averaged weights or one path."
+            )
+        for outputs in zip(*(self.forward(images, p, each_head=True) for p in paths), strict=True):
+            embeddings, log_p = zip(*outputs, strict=True)
+            every_path = np.concatenate(log_p, axis=1)
+            mean = np.logaddexp.reduce(every_path, axis=1) - math.log(every_path.shape[1])
+            yield np.mean(embeddings, axis=0), mean
+
+    def forward(
+        self, images: np.ndarray, path: Mapping[str, int], each_head: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return forward_batches(
+            self.classifier, self.preprocessing, self.variables, images, path, each_head
+        )
+
+    def paths_under_head(self, most: int) -> list[dict[str, int]]:
+        """Every choice of copies for the layers under the head, or a fixed sample of `most`."""
+        copies = {name: k for name, k in self.classifier.copies.items() if name != "head"}
+        if math.prod(copies.values()) <= most:
+            choices = set(itertools.product(*map(range, copies.values())))
+        else:
+            choices, random = set(), np.random.RandomState(0)
+            while len(choices) < most:
+                choices.add(tuple(random.randint(k) for k in copies.values()))
+        return [dict(zip(copies, choice, strict=True)) for choice in sorted(choices)]
+
+    def _path(self, copies: CopyRule) -> dict[str, int]:
+        available = self.classifier.copies or {"head": 1}
+        if copies == "weights":
+            return {}
+        if isinstance(copies, str):
+            raise UserError(
+                f'copies must be "weights", "probabilities" or the copies of one path, not {copies!r}.'
+            )
+        path = dict(copies) if isinstance(copies, Mapping) else dict.fromkeys(available, copies)
+        for layer, copy in path.items():
+            if not (isinstance(copy, numbers.Integral) and 0 <= copy < available.get(layer, 0)):
+                offered = ", ".join(f"{name} (0 to {k - 1})" for name, k in available.items())
+                raise UserError(f"There is no copy {copy} of {layer}. The copies are: {offered}.")
+        return path

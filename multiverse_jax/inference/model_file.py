@@ -1,0 +1,56 @@
+"""A model as one self-describing safetensors file."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax import traverse_util
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.config.identity import without_paths
+from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.errors import UserError, refuse_newer_format
+from multiverse_jax.inference.model import Model
+from multiverse_jax.storage import digest_arrays, write_atomically
+
+FORMAT_VERSION = 1
+# One key holds everything: safetensors writes several in no fixed order.
+_METADATA_KEY = "multiverse_jax"
+
+
+def write_model(model: Model, path: Path) -> None:
+    flat = traverse_util.flatten_dict(dict(model.variables), sep="/")
+    arrays = {name: np.ascontiguousarray(array) for name, array in flat.items()}
+    header = {
+        "format_version": FORMAT_VERSION,
+        "config": without_paths(model.config).to_dict(),
+        "class_names": model.class_names,
+        "preprocessing": dataclasses.asdict(model.preprocessing),
+    }
+    header["sha256"] = digest_arrays(arrays, json.dumps(header, sort_keys=True))
+    write_atomically(path, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(header)}))
+
+
+def read_model(path: Path) -> Model:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = (file.metadata() or {}).get(_METADATA_KEY)
+            header = json.loads(metadata) if metadata else {}
+            arrays = file.get_tensors() if header else {}
+    except (safetensors.SafetensorError, OSError, ValueError) as error:
+        raise UserError(f"{path} is damaged or is not a model file ({error}).") from error
+    if not header:
+        raise UserError(f"{path} holds weights, but not a model written by multiverse_jax.")
+    refuse_newer_format(path, header.get("format_version", 0), FORMAT_VERSION)
+    if header.pop("sha256", None) != digest_arrays(arrays, json.dumps(header, sort_keys=True)):
+        raise UserError(f"{path} is damaged: its content does not match its digest. Copy it again.")
+    geometry = header["preprocessing"].items()
+    return Model(
+        checked_config(header["config"]),
+        traverse_util.unflatten_dict(arrays, sep="/"),
+        tuple(header["class_names"]),
+        Preprocessing(**{k: tuple(v) if isinstance(v, list) else v for k, v in geometry}),
+    )

@@ -1,0 +1,106 @@
+"""Running a model over labelled images, and handing the arrays to `evaluation`."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from multiverse_jax.data.dataset import Split, Target
+from multiverse_jax.evaluation.joint_bayesian import JointBayesian
+from multiverse_jax.evaluation.pairs import draw_pairs
+from multiverse_jax.evaluation.verification import (
+    all_pairs_accuracy,
+    cosine_scores,
+    pair_accuracy,
+    roc,
+)
+from multiverse_jax.inference.model import CopyRule, Model
+
+MOST_COMPARED_PATHS = 8
+# Time grows with the square of the number of images.
+MOST_IMAGES_FOR_ALL_PAIRS = 20_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scores:
+    """For each image: its label, the predicted class, that class's probability, and the loss."""
+
+    labels: np.ndarray
+    predictions: np.ndarray
+    confidences: np.ndarray
+    losses: np.ndarray
+    embeddings: np.ndarray | None
+
+    @property
+    def error(self) -> float:
+        return float(np.mean(self.predictions != self.labels))
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean(dtype=np.float64))
+
+
+def score(
+    model: Model, split: Split, copies: CopyRule = "weights", keep_embeddings: bool = False
+) -> Scores:
+    columns, kept, done = [], [], 0
+    for embeddings, log_p in model.batches(split.images, copies):
+        labels = split.labels[done : done + len(log_p)]
+        losses = -log_p[np.arange(len(labels)), labels]
+        columns.append((log_p.argmax(axis=1), np.exp(log_p.max(axis=1)), losses))
+        done += len(log_p)
+        if keep_embeddings:
+            kept.append(embeddings)
+    predictions, confidences, losses = map(np.concatenate, zip(*columns, strict=True))
+    all_embeddings = np.concatenate(kept) if kept else None
+    return Scores(np.asarray(split.labels), predictions, confidences, losses, all_embeddings)
+
+
+def compare_paths(model: Model, split: Split) -> tuple[float, list[float]]:
+    """The share of images on which the two least alike paths give one class, and each's error.
+
+    All copies of the head are compared, over up to `MOST_COMPARED_PATHS` paths under it.
+    """
+    classes = np.concatenate(
+        [
+            np.concatenate(
+                [log_p.argmax(-1) for _, log_p in model.forward(split.images, path, True)]
+            )
+            for path in model.paths_under_head(MOST_COMPARED_PATHS)
+        ],
+        axis=1,
+    ).T
+    agreement = min(np.mean(one == other) for one, other in itertools.combinations(classes, 2))
+    return float(agreement), np.mean(classes != split.labels, axis=1).tolist()
+
+
+def verify(
+    model: Model,
+    target: Target,
+    copies: CopyRule = "weights",
+    joint_bayesian: JointBayesian | None = None,
+    false_accept_rate: float = 0.01,
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    """Same-or-not figures on the target's own pairs, or on drawn ones, and the pairs' scores."""
+    embeddings = model.embed(target.images, copies)
+    first, second, same, folds = (
+        dataclasses.astuple(target.pairs) if target.pairs else draw_pairs(target.labels)
+    )
+    scores = cosine_scores(embeddings, first, second)
+    accuracy, curve = pair_accuracy(scores, same, folds), roc(scores, same)
+    figures = {
+        "pairs": len(same),
+        "accuracy": accuracy.accuracy,
+        "standard_error": accuracy.standard_error,
+        "threshold": accuracy.threshold,
+        "auc": curve.auc,
+        "equal_error_rate": curve.equal_error_rate,
+        "false_accept_rate": false_accept_rate,
+        "true_accept_rate": curve.true_accept_rate(false_accept_rate),
+    }
+    if len(embeddings) <= MOST_IMAGES_FOR_ALL_PAIRS:
+        figures["all_pairs_accuracy"] = all_pairs_accuracy(embeddings, target.labels)
+    if joint_bayesian:
+        ratios = joint_bayesian.scores(embeddings, first, second)
+        figures["joint_bayesian_accuracy"] = pair_accuracy(ratios, same, folds).accuracy
+    return figures, {"pair_scores": scores, "pair_same": same, "pair_folds": folds}

@@ -1,0 +1,159 @@
+"""The run folder: its file names, format version, identity and lock."""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.config.identity import deciding_fields, differences
+from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.errors import UserError, explain_os_errors, refuse_newer_format
+from multiverse_jax.storage import DISK_REMEDY, write_atomically
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """What makes two runs the same. The summary only helps to explain a difference."""
+
+    fields: dict[str, Any]
+    data_digest: str
+    data_summary: str
+
+    @classmethod
+    def of(cls, config: ConfigDict, dataset: Dataset) -> "Identity":
+        return cls(deciding_fields(config), dataset.digest, summarize(dataset))
+
+    @property
+    def digest(self) -> str:
+        text = json.dumps([self.fields, self.data_digest], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+    def differences_from(self, old: "Identity") -> list[str]:
+        found = differences(old.fields, self.fields)
+        if self.data_summary != old.data_summary:
+            found.append(f"the data was {old.data_summary}, now {self.data_summary}")
+        elif self.data_digest != old.data_digest:
+            found.append(
+                f"the data's images or labels differ (digest {old.data_digest[:8]}, "
+                f"now {self.data_digest[:8]})"
+            )
+        return found
+
+
+def summarize(dataset: Dataset) -> str:
+    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
+    counts = " + ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
+    shape = "×".join(map(str, dataset.preprocessing.image_shape))
+    return f"{counts} images of {shape} in {len(dataset.class_names):,} classes"
+
+
+class RunFolder:
+    """Nothing inside names the folder's own path, so it can be moved."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.identity_file = self.path / "run.json"
+        self.config_file = self.path / "config.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoints = self.path / "checkpoints"
+        self.model_file = self.path / "model.safetensors"
+        self.evaluation_file = self.path / "evaluation.npz"
+        self.result_file = self.path / "result.json"
+
+    @contextlib.contextmanager
+    def claim(self, identity: Identity, config: ConfigDict) -> Iterator[None]:
+        """Holds the folder for this run alone, creating it if it is new."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with explain_os_errors(f"write to {self.path}", "Give another --workdir."):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise UserError(
+                    f"Another process is training in {self.path}. "
+                    "Wait for it, or give another --workdir."
+                ) from None
+        try:
+            self.check(identity)
+            record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(identity)}
+            _write_json(self.identity_file, record)
+            _write_json(self.config_file, config.to_dict())
+            yield
+        finally:
+            lock.release()
+
+    def check(self, identity: Identity) -> None:
+        """Refuses a folder that holds another run, or other files that this run would replace."""
+        if not self.identity_file.exists():
+            own = [path for path in vars(self).values() if path != self.path and path.exists()]
+            if own:
+                raise UserError(
+                    f"{self.path} is not a run folder, and training would overwrite its "
+                    f"{own[0].name}. Give another --workdir."
+                )
+            return
+        record = read_json(self.identity_file)
+        refuse_newer_format(self.path, record.pop("format_version", 0), FORMAT_VERSION)
+        if set(record) != {field.name for field in dataclasses.fields(Identity)}:
+            raise UserError(
+                f"{self.identity_file} does not describe a run. Give another --workdir."
+            )
+        if found := identity.differences_from(Identity(**record)):
+            raise UserError(
+                f"{self.path} holds a different run: {'; '.join(found)}.\n"
+                "It is untouched. Undo the change to go on with it, or give another --workdir."
+            )
+
+    def finish(self, result: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+        """Writes the last files. `result.json` comes last, since it marks the run as finished."""
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, allow_pickle=False, **arrays)
+        write_atomically(self.evaluation_file, buffer.getvalue())
+        _write_json(self.result_file, {"format_version": FORMAT_VERSION, **result})
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """The records of `metrics.jsonl`, without any that a kill or a full disk cut short."""
+        records = []
+        for line in (
+            self.metrics_file.read_bytes().splitlines() if self.metrics_file.exists() else ()
+        ):
+            with contextlib.suppress(ValueError):
+                records.append(json.loads(line))
+        return records
+
+    def write_metrics(self, records: list[dict[str, Any]]) -> None:
+        write_atomically(self.metrics_file, "".join(map(_line, records)).encode())
+
+    def append_metrics(self, record: dict[str, Any]) -> None:
+        with (
+            explain_os_errors(f"write {self.metrics_file}", DISK_REMEDY),
+            self.metrics_file.open("a") as file,
+        ):
+            file.write(_line(record))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from error
+
+
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+
+
+def _line(record: Mapping[str, Any]) -> str:
+    return json.dumps(record) + "\n"

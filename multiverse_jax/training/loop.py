@@ -1,0 +1,173 @@
+"""The one training loop: steps, validation and checkpoints, from wherever the run left off."""
+
+import collections
+import contextlib
+import copy
+import logging
+import math
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from multiverse_jax.data.dataset import Split
+from multiverse_jax.devices import replicated
+from multiverse_jax.errors import DivergedError
+from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.scoring import compare_paths, score
+from multiverse_jax.models.classifier import Variables
+from multiverse_jax.runs import RunFolder
+from multiverse_jax.training import hosts
+from multiverse_jax.training.checkpoints import Checkpoints
+from multiverse_jax.training.feed import Feed
+from multiverse_jax.training.interrupts import Interrupted, StopRequest
+from multiverse_jax.training.monitor import Monitor
+from multiverse_jax.training.plan import Plan
+from multiverse_jax.training.progress import Progress, Snapshot
+from multiverse_jax.training.state import TrainState
+from multiverse_jax.training.step import Metrics
+
+logger = logging.getLogger(__name__)
+
+# The host reads the metrics of a call only when this many later ones are queued behind it.
+_CALLS_IN_FLIGHT = 2
+# Asking other hosts whether they were told to stop makes all of them wait.
+_CALLS_BETWEEN_POLLS_OF_HOSTS = 20
+_IMAGES_FOR_PATH_AGREEMENT = 512
+
+
+def fit(plan: Plan, folder: RunFolder) -> tuple[Model, Progress]:
+    """Trains to the last step, and returns the chosen weights, which only the primary host knows."""
+    with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
+        snapshot = hosts.on_primary(lambda: checkpoints.restore(plan.template))
+        if snapshot:
+            logger.info("Resuming from step %s.", f"{snapshot.progress.step:,}")
+        else:
+            state = _on_host(plan.new_state())
+            snapshot = Snapshot(state, state.variables, Progress())
+        loop = _Loop(plan, checkpoints, snapshot)
+        if loop.progress.step < plan.total_steps:
+            loop.run(folder)
+    return loop.model(loop.best), loop.progress
+
+
+class _Loop:
+    def __init__(self, plan: Plan, checkpoints: Checkpoints, snapshot: Snapshot) -> None:
+        self.plan, self.checkpoints = plan, checkpoints
+        self.state = jax.device_put(snapshot.state, replicated(plan.mesh))
+        self.best, self.progress = snapshot.best, snapshot.progress
+        self.monitor: Monitor | None = None
+
+    def model(self, variables: Variables) -> Model:
+        dataset = self.plan.dataset
+        return Model(self.plan.config, variables, dataset.class_names, dataset.preprocessing)
+
+    def run(self, folder: RunFolder) -> None:
+        plan, progress = self.plan, self.progress
+        per_epoch, per_checkpoint = plan.order.steps_per_epoch, plan.config.train.checkpoint_every
+        with contextlib.ExitStack() as stack:
+            stop = stack.enter_context(StopRequest())
+            feed = stack.enter_context(plan.feed(progress.step))
+            if hosts.is_primary():
+                self.monitor = Monitor(folder, progress.step, plan.total_steps)
+                stack.callback(self.monitor.close)
+            started = time.perf_counter() - progress.seconds
+            while progress.step < plan.total_steps:
+                upcoming = [(progress.step // n + 1) * n for n in (per_epoch, per_checkpoint)]
+                self._step_until(min(*upcoming, plan.total_steps), feed, stop)
+                state = self._finite_state()
+                last = progress.step == plan.total_steps
+                if hosts.is_primary() and (last or progress.step % per_epoch == 0):
+                    self._validate(state.variables)
+                progress.seconds = time.perf_counter() - started
+                signal_number = hosts.largest(stop.signal_number)
+                if hosts.is_primary() and (
+                    last or signal_number or progress.step % per_checkpoint == 0
+                ):
+                    self.checkpoints.save(Snapshot(state, self.best, copy.deepcopy(progress)))
+                if last or signal_number:
+                    hosts.on_primary(self.checkpoints.wait)
+                if signal_number:
+                    raise Interrupted(signal_number, progress.step)
+
+    def _step_until(self, end: int, feed: Feed, stop: StopRequest) -> None:
+        """Takes steps up to `end`, or fewer, but at least one, if told to stop."""
+        queued: collections.deque[Metrics] = collections.deque()
+        poll_every = 1 if jax.process_count() == 1 else _CALLS_BETWEEN_POLLS_OF_HOSTS
+        step, calls = self.progress.step, 0
+        while step < end:
+            count = max(count for count in self.plan.runners if count <= end - step)
+            self.state, metrics = self.plan.runners[count](self.state, feed(step, count))
+            queued.append(metrics)
+            step, calls = step + count, calls + 1
+            if len(queued) > _CALLS_IN_FLIGHT:
+                self._count(queued.popleft())
+            self.checkpoints.raise_if_failed()
+            if calls % poll_every == 0 and hosts.largest(stop.signal_number):
+                break
+        for metrics in queued:
+            self._count(metrics)
+
+    def _count(self, stacked: Metrics) -> None:
+        progress = self.progress
+        columns = {name: values.tolist() for name, values in _on_host(stacked).items()}
+        for values in zip(*columns.values(), strict=True):
+            if not all(map(math.isfinite, values)):
+                raise self._diverged(progress.step + 1)
+            progress.count(dict(zip(columns, values, strict=True)))
+            if not self.monitor:
+                continue
+            self.monitor.advance()
+            last = progress.step == self.plan.total_steps
+            if last or progress.step % self.plan.config.train.log_every == 0:
+                self._log(progress.take_means())
+
+    def _log(self, figures: dict[str, float]) -> None:
+        assert self.monitor
+        step = self.progress.step
+        self.monitor.log({"step": step, "epoch": step / self.plan.order.steps_per_epoch, **figures})
+
+    def _finite_state(self) -> TrainState:
+        state = _on_host(self.state)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+            raise self._diverged(self.progress.step)
+        return state
+
+    def _validate(self, variables: Variables) -> None:
+        """Keeps the weights if they are the best so far, or the latest where there is no judge."""
+        progress, validation = self.progress, self.plan.dataset.validation
+        if not validation:
+            self.best, progress.best_step = variables, progress.step
+            return
+        model = self.model(variables)
+        scores = score(model, validation)
+        if not math.isfinite(scores.loss):
+            raise self._diverged(progress.step)
+        figures = {"validation_error": scores.error, "validation_loss": scores.loss}
+        if model.classifier.copies:
+            rows = slice(None, None, math.ceil(len(validation) / _IMAGES_FOR_PATH_AGREEMENT))
+            sample = Split(validation.images[rows], validation.labels[rows])
+            figures["path_agreement"], _ = compare_paths(model, sample)
+        self._log(figures)
+        if (scores.error, scores.loss) < (progress.best_error, progress.best_loss):
+            self.best, progress.best_step = variables, progress.step
+            progress.best_error, progress.best_loss = scores.error, scores.loss
+
+    def _diverged(self, step: int) -> DivergedError:
+        config = self.plan.config
+        remedies = [f"lower train.learning_rate (now {config.train.learning_rate:g})"]
+        if config.multiverse.copies > 1:
+            remedies.append(f"lower multiverse.penalty (now {config.multiverse.penalty:g})")
+        remedies += [
+            f"set train.{name}" for name in ("clip_norm", "warmup_steps") if not config.train[name]
+        ]
+        return DivergedError(
+            f"Training diverged: the loss or the weights are not finite at step {step:,}. "
+            f"Earlier checkpoints are intact.\nIn a new run, {' or '.join(remedies)}."
+        )
+
+
+def _on_host(tree: Any) -> Any:
+    """A copy, since on a CPU a view would share memory with a state that is about to be donated."""
+    return jax.tree.map(np.array, tree)

@@ -1,0 +1,117 @@
+"""What a run will do, checked and compiled before anything is written."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from ml_collections import ConfigDict
+
+from multiverse_jax.data.batches import BatchOrder
+from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.devices import batch_mesh, replicated
+from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.pairs import draw_pairs
+from multiverse_jax.models.classifier import Classifier, build_model
+from multiverse_jax.training import capacity
+from multiverse_jax.training.feed import Feed, device_feed, stream_feed
+from multiverse_jax.training.state import TrainState, create_state
+from multiverse_jax.training.step import STACKED, make_train_step, on_mesh, steps_per_call
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A run that is ready to start.
+
+    Attributes:
+        template: The state's shapes and dtypes.
+        runners: The compiled step, by the number of batches that it takes in one call.
+        streamed: Whether batches are read from the cache, rather than from a copy on the devices.
+    """
+
+    config: ConfigDict
+    dataset: Dataset
+    order: BatchOrder
+    total_steps: int
+    mesh: Mesh
+    model: Classifier
+    template: TrainState
+    runners: Mapping[int, jax.stages.Compiled]
+    streamed: bool
+
+    def new_state(self) -> TrainState:
+        image_shape = self.dataset.preprocessing.image_shape
+        return create_state(self.config, self.model, image_shape, self.total_steps)
+
+    def feed(self, first_step: int) -> contextlib.AbstractContextManager[Feed]:
+        if not self.streamed:
+            return device_feed(self.dataset.train, self.order, self.mesh)
+        steps, read_ahead = range(first_step, self.total_steps), 8 + 2 * max(self.runners)
+        return stream_feed(self.dataset.train, self.order, self.mesh, steps, read_ahead)
+
+
+def make_plan(config: ConfigDict, dataset: Dataset) -> Plan:
+    train, image_shape = config.train, dataset.preprocessing.image_shape
+    model = build_model(config, len(dataset.class_names))
+    _check_sizes(config, dataset, model.trunk.smallest_image)
+    if train.precision == "bfloat16":
+        capacity.warn_if_bfloat16_is_slow()
+    order = BatchOrder(len(dataset.train), train.batch_size, config.seed)
+    total_steps = train.steps or train.epochs * order.steps_per_epoch
+    mesh = batch_mesh(train.batch_size, jax.devices())
+
+    template = jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))
+    # Beside the state there are its gradients, and its copy for a checkpoint.
+    needed = 3 * capacity.tree_bytes(template)
+    capacity.require_memory(needed, mesh, "This model", "Make it smaller, as with model.maps.")
+
+    step = on_mesh(make_train_step(config, model, total_steps, dataset.preprocessing.apply), mesh)
+    state = jax.tree.map(lambda leaf: leaf.update(sharding=replicated(mesh)), template)
+    stacked = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, STACKED))
+    runners = {}
+    for count in {1, steps_per_call(jax.default_backend())}:
+        batches = {
+            "image": stacked((count, train.batch_size, *image_shape), np.uint8),
+            "label": stacked((count, train.batch_size), np.int32),
+        }
+        runners[count] = step.lower(state, batches).compile()
+    used = max(map(capacity.step_bytes, runners.values()))
+    capacity.require_memory(
+        used,
+        mesh,
+        "A training step",
+        "Lower train.batch_size, data.image_size or the model's size.",
+    )
+    streamed = _must_stream(train.feed, dataset.train.images.nbytes, used, mesh)
+    return Plan(config, dataset, order, total_steps, mesh, model, template, runners, streamed)
+
+
+def _check_sizes(config: ConfigDict, dataset: Dataset, smallest_image: int) -> None:
+    if config.train.batch_size > len(dataset.train):
+        raise UserError(
+            f"train.batch_size is {config.train.batch_size:,}, but there are only "
+            f"{len(dataset.train):,} training images. Lower it."
+        )
+    height, width, _ = dataset.preprocessing.image_shape
+    if min(height, width) < smallest_image:
+        raise UserError(
+            f"The images are {height}×{width}, but this trunk's pooling needs at least "
+            f"{smallest_image}×{smallest_image}. Raise data.image_size or change the trunk."
+        )
+    if config.augment.shift >= min(height, width):
+        raise UserError(f"augment.shift would move {height}×{width} images out of view. Lower it.")
+    if dataset.target and not dataset.target.pairs:
+        # The target is first used after training, which is too late to learn that it has no pairs.
+        if len(set(draw_pairs(dataset.target.labels)[-1])) < 2:
+            raise UserError("The target has too few pairs to score. Give its classes more images.")
+
+
+def _must_stream(feed: str, data_bytes: int, used: int, mesh: Mesh) -> bool:
+    if feed == "auto":
+        return jax.process_count() > 1 or not capacity.data_fits(data_bytes, used, mesh)
+    if feed == "device":
+        capacity.require_memory(data_bytes + used, mesh, "The data", "Set train.feed=stream.")
+    return feed == "stream"

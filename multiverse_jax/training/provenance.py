@@ -1,0 +1,37 @@
+"""What a result was computed with."""
+
+import importlib.metadata
+import platform
+from typing import Any
+
+import jax
+
+from multiverse_jax.training.plan import Plan
+
+_LIBRARIES = ("multiverse-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+# What JAX does with a float32 product unless told otherwise; TF32 needs Ampere or later.
+_DEFAULT_PRODUCTS = {"cpu": "float32", "gpu": "tensorfloat32 where supported", "tpu": "bfloat16"}
+
+
+def provenance(plan: Plan) -> dict[str, Any]:
+    precision = plan.config.train.precision
+    products = jax.config.values["jax_default_matmul_precision"] or _DEFAULT_PRODUCTS.get(
+        jax.default_backend(), "default"
+    )
+    return {
+        "precision": precision,
+        "product_precision": products if precision == "float32" else precision,
+        "device": plan.mesh.local_devices[0].device_kind,
+        "device_count": plan.mesh.size,
+        "host_count": jax.process_count(),
+        "data_digest": plan.dataset.digest,
+        "versions": {"python": platform.python_version()}
+        | {name: _version(name) for name in _LIBRARIES},
+    }
+
+
+def _version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:  # A checkout that is run without installing.
+        return None
