@@ -1,6 +1,46 @@
+import jax
 import pytest
+from hypothesis import settings
+
+jax.config.update("jax_num_cpu_devices", 2)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_compilations(tmp_path_factory):
+    """Many tests, and the processes that they start, compile the same tiny programs."""
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+        yield
 
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MULTIVERSE_JAX_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run that was never interrupted. Tests read it, or change a copy."""
+    from tests.tiny import TinyRun
+
+    run = TinyRun.create(tmp_path_factory.mktemp("tiny"))
+    run.train()
+    return run
+
+
+@pytest.fixture
+def new_run(tiny_run, tmp_path):
+    """The same run, not yet started, in a folder of its own."""
+    return tiny_run.at(tmp_path / "run")

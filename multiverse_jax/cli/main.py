@@ -1,15 +1,13 @@
 """`multiverse-jax COMMAND`: finds the command, and turns what it raises into an exit status."""
 
 import argparse
-import logging
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tqdm.contrib.logging import logging_redirect_tqdm
-
 from multiverse_jax.cli import evaluate, listing, train, verify
+from multiverse_jax.cli.output import notes_on_stderr
 from multiverse_jax.errors import UserError
 from multiverse_jax.training.interrupts import Interrupted
 
@@ -23,14 +21,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    logger = logging.getLogger("multiverse_jax")
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    # Orbax logs pages about a damaged checkpoint that we go on to explain in a line.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
         arguments = _parser(argv).parse_args(argv)
-        with logging_redirect_tqdm([logger]):
+        with notes_on_stderr():
             COMMANDS[arguments.command].run(arguments)
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)

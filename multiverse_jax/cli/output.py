@@ -1,8 +1,35 @@
-"""Results on standard output, for people or as JSON."""
+"""Results on standard output, for people or as JSON, and notes on standard error."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from tqdm import tqdm
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def notes_on_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("multiverse_jax"), _AboveProgressBar()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    # Some libraries give the root logger a handler, which would repeat every note.
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
 
 
 def print_json(content: Any) -> None:

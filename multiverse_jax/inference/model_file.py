@@ -47,10 +47,9 @@ def read_model(path: Path) -> Model:
     refuse_newer_format(path, header.get("format_version", 0), FORMAT_VERSION)
     if header.pop("sha256", None) != digest_arrays(arrays, json.dumps(header, sort_keys=True)):
         raise UserError(f"{path} is damaged: its content does not match its digest. Copy it again.")
-    geometry = header["preprocessing"].items()
     return Model(
         checked_config(header["config"]),
         traverse_util.unflatten_dict(arrays, sep="/"),
         tuple(header["class_names"]),
-        Preprocessing(**{k: tuple(v) if isinstance(v, list) else v for k, v in geometry}),
+        Preprocessing(**header["preprocessing"]),
     )

@@ -63,7 +63,11 @@ def identity(
 ) -> jax.Array:
     """The kernel (height, width, M, M) with which a "same" convolution returns its input."""
     height, width, maps, _ = shape
-    return jnp.zeros(shape, dtype).at[(height - 1) // 2, (width - 1) // 2].set(jnp.eye(maps))
+    return (
+        jnp.zeros(shape, dtype)
+        .at[(height - 1) // 2, (width - 1) // 2]
+        .set(jnp.eye(maps, dtype=dtype))
+    )
 
 
 def _permuted_identities(key: jax.Array, copies: int, shape: tuple[int, ...]) -> jax.Array:
@@ -80,5 +84,5 @@ def _permuted_identities(key: jax.Array, copies: int, shape: tuple[int, ...]) ->
         )
     groups = np.array_split(np.arange(maps), maps // copies)
     orders = [np.concatenate([np.roll(group, t) for group in groups]) for t in range(copies)]
-    kernel = identity(key, shape)
+    kernel = identity(key, shape, jnp.float32)
     return jnp.stack([kernel[..., order] for order in orders])

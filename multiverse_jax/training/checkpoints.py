@@ -2,9 +2,13 @@
 
 import concurrent.futures
 import dataclasses
+import errno
+import hashlib
 import json
 import logging
+import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +16,15 @@ import jax
 import numpy as np
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.storage import DISK_REMEDY, digest_arrays
+from multiverse_jax.storage import DISK_REMEDY, write_atomically
 from multiverse_jax.training.progress import Progress, Snapshot
 from multiverse_jax.training.state import TrainState
 
 logger = logging.getLogger(__name__)
+
+_DIGEST_FILE = "sha256"
+# Room for Orbax's own files, beside the arrays.
+_SPARE_BYTES = 2**18
 
 
 class Checkpoints:
@@ -35,16 +43,12 @@ class Checkpoints:
         """The latest sound snapshot, with the structure of `template`, or None."""
         steps = [path for path in self._folder.glob("*") if path.name.isdecimal()]
         for path in sorted(steps, key=lambda path: int(path.name), reverse=True):
-            try:
-                snapshot = _unpack(_checkpointer().restore(path), template)
-            except Exception as error:  # Orbax reports damage as a bare Exception.
-                logger.warning(
-                    "Checkpoint %s is damaged, so the run falls back to before it.", path
-                )
-                logger.debug("The cause: %r", error)
-            else:
+            # Orbax itself restores a flipped bit without a word.
+            digest_file = path / _DIGEST_FILE
+            if digest_file.is_file() and digest_file.read_bytes() == _digest(path):
                 self._last_good = path
-                return snapshot
+                return _unpack(_checkpointer().restore(path), template, path)
+            logger.warning("Checkpoint %s is damaged, so the run falls back to before it.", path)
         return None
 
     def save(self, snapshot: Snapshot) -> None:
@@ -65,23 +69,26 @@ class Checkpoints:
         self._writer.shutdown()
 
     def _write(self, snapshot: Snapshot) -> None:
-        path = self._folder / str(snapshot.progress.step)
+        path, arrays = self._folder / str(snapshot.progress.step), _pack(snapshot)
+        partial = path.with_suffix(".partial")
         try:
-            # Orbax writes beside the path and then renames. `force` replaces a damaged checkpoint.
-            _checkpointer().save(path, _pack(snapshot), force=True)
-        except Exception as error:
-            self._remove(self._folder.glob(f"{path.name}.*"))
+            _remove(self._folder.glob("*.partial*"))
+            # Orbax's writers would each report a full disk with a traceback of their own.
+            needed = sum(array.nbytes for array in arrays.values()) + _SPARE_BYTES
+            if shutil.disk_usage(self._folder.parent).free < needed:
+                raise OSError(os.strerror(errno.ENOSPC))
+            _checkpointer().save(partial, arrays)
+            write_atomically(partial / _DIGEST_FILE, _digest(partial))
+            _remove([path])  # A damaged checkpoint of this step.
+            partial.rename(path)
+        except (OSError, ValueError) as error:
+            _remove(self._folder.glob("*.partial*"))
             raise UserError(
-                f"Cannot write checkpoint {path}: {_os_reason(error)}. Earlier ones are intact.\n"
+                f"Cannot write checkpoint {path}: {_reason(error)}. Earlier ones are intact.\n"
                 + DISK_REMEDY
             ) from error
-        self._remove(set(self._folder.glob("[0-9]*")) - {path, self._last_good})
+        _remove(set(self._folder.glob("[0-9]*")) - {path, self._last_good})
         self._last_good = path
-
-    @staticmethod
-    def _remove(paths: Any) -> None:
-        for path in paths:
-            shutil.rmtree(path, ignore_errors=True)
 
 
 def _checkpointer() -> Any:
@@ -93,36 +100,45 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
+def _digest(folder: Path) -> bytes:
+    """Of the files' content. Hidden ones are left out: file browsers add their own."""
+    digest = hashlib.sha256()
+    for file in sorted(folder.rglob("[!.]*")):
+        if file.is_file() and file.name != _DIGEST_FILE:
+            digest.update(file.read_bytes())
+    return digest.hexdigest().encode()
+
+
+def _remove(folders: Iterable[Path]) -> None:
+    for folder in list(folders):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def _named_leaves(state: Any, best: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path({"state": state, "best": best})
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
 def _pack(snapshot: Snapshot) -> dict[str, np.ndarray]:
+    progress = json.dumps(dataclasses.asdict(snapshot.progress)).encode()
     arrays = _named_leaves(snapshot.state, snapshot.best)
-    progress = json.dumps(dataclasses.asdict(snapshot.progress))
-    arrays["progress"] = np.frombuffer(progress.encode(), np.uint8)
-    return arrays | {"sha256": np.frombuffer(bytes.fromhex(digest_arrays(arrays)), np.uint8)}
+    return arrays | {"progress": np.frombuffer(progress, np.uint8)}
 
 
-def _unpack(arrays: dict[str, np.ndarray], template: TrainState) -> Snapshot:
-    if arrays.pop("sha256").tobytes().hex() != digest_arrays(arrays):
-        raise ValueError("The content does not match its digest.")
+def _unpack(arrays: dict[str, np.ndarray], template: TrainState, path: Path) -> Snapshot:
     leaves = []
     for name, like in _named_leaves(template, template.variables).items():
-        if (arrays[name].shape, arrays[name].dtype) != (like.shape, like.dtype):
-            raise ValueError(f"{name} has another shape or type than this model's.")
-        leaves.append(arrays[name])
+        found = arrays.get(name)
+        if found is None or (found.shape, found.dtype) != (like.shape, like.dtype):
+            raise UserError(f"Checkpoint {path} is not of this model ({name}). Move it away.")
+        leaves.append(found)
     tree = jax.tree.structure({"state": template, "best": template.variables}).unflatten(leaves)
-    return Snapshot(
-        tree["state"], tree["best"], Progress(**json.loads(arrays["progress"].tobytes()))
-    )
+    progress = Progress(**json.loads(arrays["progress"].tobytes()))
+    return Snapshot(tree["state"], tree["best"], progress)
 
 
-def _os_reason(error: BaseException) -> str:
+def _reason(error: BaseException) -> str:
     """The system's own words, out of the pages that the storage library wraps them in."""
     text = " ".join(str(error).split())
-    for reason in ("No space left on device", "Disk quota exceeded", "File too large"):
-        if reason in text:
-            return reason
-    return text[:200]
+    usual = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES))
+    return next((reason for reason in usual if reason in text), text[:200])

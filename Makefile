@@ -1,0 +1,34 @@
+PYTHON ?= python3
+# cuda, tpu or tensorflow
+EXTRA ?=
+BIN := .venv/bin
+INSTALLED := .venv/installed-dev$(if $(EXTRA),-$(EXTRA))
+
+.PHONY: install run test lint bench
+
+install: $(INSTALLED)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]' $(if $(EXTRA),--editable '.[$(EXTRA)]')
+	touch $@
+
+.venv/installed-bench: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	touch $@
+
+run: install
+	$(BIN)/multiverse-jax train --config=digits
+
+test: install
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadscope
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.speed $(ARGS)
