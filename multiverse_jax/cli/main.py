@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from multiverse_jax.cli import evaluate, listing, train, verify
+from multiverse_jax.cli import cluster, evaluate, listing, train, verify
 from multiverse_jax.cli.output import notes_on_stderr
 from multiverse_jax.errors import UserError
 from multiverse_jax.training.interrupts import Interrupted
@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             COMMANDS[arguments.command].run(arguments)
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
+        cluster.leave_at_once(2)
         return 2
     except Interrupted as interrupt:
         print(interrupt, file=sys.stderr)

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from multiverse_jax import api
-from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.cli import cluster, flags, output, runtime
 from multiverse_jax.training import hosts
 
 
@@ -13,14 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     flags.add_config(parser, argv)
     parser.add_argument("--workdir", help="the run folder (default: runs/NAME-DIGEST)")
     runtime.add_arguments(parser)
-    runtime.add_host_arguments(parser)
+    cluster.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     config = flags.config_from(arguments)
     runtime.start(arguments, config.data.cache_dir)
-    runtime.join_hosts(arguments)
-    finished = api.run(config, arguments.workdir)
+    with cluster.joined(arguments):
+        finished = api.run(config, arguments.workdir)
     if not hosts.is_primary():
         return
     if arguments.json:

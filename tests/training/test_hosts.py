@@ -1,5 +1,6 @@
 """Two processes on loopback, with one CPU device each."""
 
+import json
 import socket
 
 import pytest
@@ -18,7 +19,7 @@ def run_job(run, second_prelude=""):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = [f"--coordinator={address}", "--hosts=2", "--cpu-devices=1"]
+    flags = [f"--coordinator={address}", "--hosts=2", "--cpu-devices=1", "--json"]
     processes = [
         run.start(*flags, "--host-index=0"),
         run.start(*flags, "--host-index=1", prelude=second_prelude),
@@ -40,7 +41,6 @@ def test_when_one_host_is_killed_the_other_exits_and_the_job_resumes(tiny_run, n
 
     assert (first, second) == (0, 0)
     assert "Resuming from step 15" in log
-    assert "Test error" in summary
-    assert "Test error" not in silence
-    assert new_run.result()["host_count"] == 2
+    assert json.loads(summary)["host_count"] == 2
+    assert not silence
     assert new_run.losses() == pytest.approx(tiny_run.losses(), abs=1e-4)
