@@ -36,7 +36,7 @@ def as_embeddings(embeddings: ArrayLike) -> np.ndarray:
     array = as_finite(embeddings, "embeddings")
     if array.ndim != 2 or not array.size:
         raise UserError(
-            f"The embeddings have shape {array.shape}. Pass (images, dimensions), neither of them 0."
+            f"The embeddings have shape {array.shape}. Pass (images, dimensions), both above 0."
         )
     return array
 
@@ -68,6 +68,6 @@ def as_pairs(first: ArrayLike, second: ArrayLike, images: int) -> tuple[np.ndarr
     for rows in (left, right):
         if rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= images):
             raise UserError(
-                f"A pair names a row that the embeddings lack. Pass integers from 0 to {images - 1}."
+                f"A pair names a row that does not exist. Pass integers from 0 to {images - 1}."
             )
     return left.astype(np.intp), right.astype(np.intp)
