@@ -1,0 +1,19 @@
+"""The paths that leave the convolution to XLA."""
+
+import flax.linen as nn
+import jax
+
+from multiverse_jax.layers.pooling import max_pool
+
+
+def reference(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
+    """`lax.conv` and `reduce_window`: the definition, and the path of GPUs and TPUs."""
+    y = jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    return y if pool == 1 else nn.max_pool(y, (pool, pool), (pool, pool))
+
+
+def direct(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
+    """`lax.conv`, then the pooling whose gradient is fast on a CPU."""
+    return max_pool(reference(x, kernel, 1), pool, pool)

@@ -1,0 +1,65 @@
+"""Winograd convolution: 3×3 kernels at a quarter of the multiplications, and 5×5 at a sixth.
+
+The transforms are matrix products too, one axis at a time, since XLA runs those at full speed.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from multiverse_jax.layers.convolution.chunks import join_batch, split_batch, varying_like
+from multiverse_jax.layers.convolution.toom_cook import Transforms, transforms
+from multiverse_jax.layers.pooling import max_pool
+
+# Pixels in one chunk of images: enough rows for each product to repay loading its kernel.
+CHUNK_PIXELS = 4096
+
+
+@functools.partial(jax.jit, static_argnames="pool")
+def winograd(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
+    count, height, width, _ = x.shape
+    rows, columns = transforms(height, kernel.shape[0]), transforms(width, kernel.shape[1])
+    # The transforms magnify rounding errors a hundredfold, which bfloat16 cannot afford.
+    exact = jnp.promote_types(x.dtype, jnp.float32)
+    weights = _transform(
+        np.kron(rows.kernel, columns.kernel), varying_like(kernel, x).astype(exact)
+    )
+    weights = weights.reshape(-1, *kernel.shape[2:])
+
+    def convolve_chunk(chunk: jax.Array) -> jax.Array:
+        return max_pool(_convolve(chunk.astype(exact), weights, rows, columns), pool, pool)
+
+    chunks = split_batch(x, CHUNK_PIXELS // (height * width))
+    if len(chunks) == 1:
+        return convolve_chunk(x).astype(x.dtype)
+    return join_batch(jax.lax.map(convolve_chunk, chunks), count).astype(x.dtype)
+
+
+def _convolve(x: jax.Array, weights: jax.Array, rows: Transforms, columns: Transforms) -> jax.Array:
+    count, height, width, channels = x.shape
+    points = len(rows.kernel)
+    tiles = len(rows.inputs) // points
+
+    # Transforming the input again in the gradient is cheaper than storing it.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def multiply(x: jax.Array, weights: jax.Array) -> jax.Array:
+        v = _transform(rows.inputs, x.transpose(1, 2, 0, 3))
+        v = _transform_each(columns.inputs, v.reshape(points, tiles, width, -1).swapaxes(1, 2))
+        return v.reshape(len(weights), -1, channels) @ weights
+
+    y = _transform_each(columns.outputs, multiply(x, weights).reshape(points, -1))
+    y = _transform(rows.outputs, y.reshape(points, width, tiles, -1).swapaxes(1, 2))
+    return y.reshape(height, width, count, -1).transpose(2, 0, 1, 3)
+
+
+def _transform(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """The product of a matrix with the leading axes of x."""
+    return jnp.asarray(matrix, x.dtype) @ x.reshape(matrix.shape[1], -1)
+
+
+def _transform_each(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """`_transform` of each x[i]."""
+    matrices = jnp.broadcast_to(jnp.asarray(matrix, x.dtype), (len(x), *matrix.shape))
+    return matrices @ x.reshape(len(x), matrix.shape[1], -1)
