@@ -11,6 +11,7 @@ import multiverse_jax as mv
 from multiverse_jax import api
 from multiverse_jax.config.identity import deciding_fields
 from multiverse_jax.runs import Identity
+from multiverse_jax.training import loop
 from tests.tiny import at_step, tiny_arrays
 
 
@@ -38,17 +39,14 @@ def test_result_describes_the_saved_model(tiny_run):
 
 
 def test_the_weights_are_those_of_the_best_validation(new_run, monkeypatch):
-    from multiverse_jax.training import loop
-
-    score, seen = loop.score, []
+    seen = []
 
     def best_at_second_epoch(model, split):
         seen.append(model.params)
-        scores = score(model, split)
-        scores.predictions[:] = scores.labels + (len(seen) != 2)
-        return scores
+        return {"validation_error": 0.1 if len(seen) == 2 else 0.2, "validation_loss": 1.0}
 
-    monkeypatch.setattr(loop, "score", best_at_second_epoch)
+    monkeypatch.setattr(loop._Loop, "_compile_validation", lambda self: None)
+    monkeypatch.setattr(loop, "_validation_figures", best_at_second_epoch)
     chex.assert_trees_all_equal(new_run.train().params, seen[1])
     assert (len(seen), new_run.result()["best_step"]) == (4, 12)
 

@@ -90,7 +90,7 @@ class TinyRun:
         return {path: path.read_bytes() for path in files if path.name != ".lock"}
 
     def assert_same_as(self, other):
-        """Bit for bit: the chosen weights, every logged figure, and the result apart from timings."""
+        """Bit for bit: the chosen weights, every logged figure, and the result but for timings."""
         assert self.folder.model_file.read_bytes() == other.folder.model_file.read_bytes()
         assert self.folder.metrics_file.read_text() == other.folder.metrics_file.read_text()
         untimed = {"seconds": None, "images_per_second": None}

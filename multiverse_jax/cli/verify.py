@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         "--data",
         required=True,
         metavar="DIR",
-        help="a folder for each person or class, or the data set whose target classes were held out",
+        help="a folder for each person or class, or the data whose target classes were held out",
     )
     parser.add_argument(
         "--pairs", default="", metavar="FILE", help="as LFW's pairs.txt (default: draw 6,000 pairs)"

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
@@ -10,7 +10,7 @@ from multiverse_jax.config.fields import COMMON_FIELDS, Field, convert, fields_f
 from multiverse_jax.errors import UserError
 from multiverse_jax.models import TRUNKS
 
-Settings = ConfigDict | Mapping[str, Any]
+Settings: TypeAlias = ConfigDict | Mapping[str, Any]
 
 
 def merged_config(*settings: Settings) -> ConfigDict:

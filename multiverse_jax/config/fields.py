@@ -125,7 +125,7 @@ class ModelSection(ConfigDict):
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """Nested sections to dotted names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat |= {f"{key}.{inner}": item for inner, item in flatten(value).items()}

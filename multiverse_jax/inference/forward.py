@@ -15,6 +15,7 @@ from multiverse_jax.models.classifier import Classifier, Variables
 from multiverse_jax.models.trunk import Path
 
 _SMALLEST_BATCH = 8
+LARGEST_BATCH = 1024
 
 
 def forward_batches(
@@ -54,7 +55,7 @@ def forward_batches(
 def _batch_size(count: int, preprocessing: Preprocessing) -> int:
     """A power of two, so that few sizes are ever compiled."""
     pixels = 2**17 if jax.default_backend() == "cpu" else 2**20
-    most = min(pixels // (preprocessing.height * preprocessing.width), 1024)
+    most = min(pixels // (preprocessing.height * preprocessing.width), LARGEST_BATCH)
     return max(_SMALLEST_BATCH, 1 << (min(count, most) - 1).bit_length())
 
 

@@ -97,10 +97,9 @@ class Model:
                 "over. Use averaged weights or one path."
             )
         for outputs in zip(*(self.forward(images, p, each_head=True) for p in paths), strict=True):
-            embeddings, log_p = zip(*outputs, strict=True)
-            every_path = np.concatenate(log_p, axis=1)
+            every_path = np.concatenate([log_p for _, log_p in outputs], axis=1)
             mean = np.logaddexp.reduce(every_path, axis=1) - math.log(every_path.shape[1])
-            yield np.mean(embeddings, axis=0), mean
+            yield np.mean([embeddings for embeddings, _ in outputs], axis=0), mean
 
     def forward(
         self, images: np.ndarray, path: Mapping[str, int], each_head: bool = False
@@ -126,7 +125,7 @@ class Model:
             return {}
         if isinstance(copies, str):
             raise UserError(
-                f'copies must be "weights", "probabilities" or the copies of one path, not {copies!r}.'
+                f'copies must be "weights", "probabilities" or one path, not {copies!r}.'
             )
         path = dict(copies) if isinstance(copies, Mapping) else dict.fromkeys(available, copies)
         for layer, copy in path.items():

@@ -5,12 +5,14 @@ one filter of a convolution, flattened.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
 from multiverse_jax.errors import UserError
 
@@ -56,10 +58,7 @@ def orthogonal_copies(
 
 
 def identity(
-    key: jax.Array,
-    shape: tuple[int, ...],
-    dtype: DTypeLike | None = None,
-    out_sharding: None = None,
+    key: jax.Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None
 ) -> jax.Array:
     """The kernel (height, width, M, M) with which a "same" convolution returns its input."""
     height, width, maps, _ = shape

@@ -64,7 +64,9 @@ def build_model(config: Any, num_classes: int) -> Classifier:
     trunk, embedding_size = TRUNKS[fields.pop("name")], fields.pop("embedding")
     multiverse, train = config["multiverse"], config["train"]
     count = multiverse["copies"]
-    copies = FrozenDict(dict.fromkeys(multiverse["at"] if count > 1 else (), count))
+    copies: Mapping[str, int] = FrozenDict(
+        dict.fromkeys(multiverse["at"] if count > 1 else (), count)
+    )
     return Classifier(
         trunk(**fields, copies=copies, convolution=train["convolution"]),
         num_classes,

@@ -11,7 +11,7 @@ from multiverse_jax.layers.pooling import normalize_pixels
 from multiverse_jax.layers.recursive import recursive_stack
 from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
 
-STACK_INITS = {
+STACK_INITS: dict[str, nn.initializers.Initializer] = {
     "identity": identity,
     "gaussian": nn.initializers.variance_scaling(2, "fan_in", "normal"),
 }

@@ -17,7 +17,7 @@ Path = Mapping[str, Copy]
 AVERAGED: Path = FrozenDict()
 
 
-class Trunk(nn.Module, kw_only=True):  # type: ignore[call-arg]
+class Trunk(nn.Module, kw_only=True):
     """Images (N, H, W, C) to features (N, D). A subclass's own fields are its config fields.
 
     Attributes:

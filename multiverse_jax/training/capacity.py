@@ -62,5 +62,5 @@ def warn_if_bfloat16_is_slow(cpu_info: Path = Path("/proc/cpuinfo")) -> None:
     flags = set(cpu_info.read_text().split()) if cpu_info.exists() else set()
     if not flags & {"avx512_bf16", "amx_bf16", "bf16"}:
         logger.warning(
-            "This CPU reports no bfloat16 instructions, so train.precision=float32 is likely faster."
+            "This CPU reports no bfloat16 instructions, so train.precision=float32 may be faster."
         )

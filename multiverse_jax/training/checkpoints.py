@@ -35,6 +35,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()  # Orbax fails late on a relative path.
+        self._orbax = _checkpointer()
         self._writer = concurrent.futures.ThreadPoolExecutor(1, "checkpoint")
         self._saving: concurrent.futures.Future[None] | None = None
         self._last_good: Path | None = None
@@ -47,7 +48,7 @@ class Checkpoints:
             digest_file = path / _DIGEST_FILE
             if digest_file.is_file() and digest_file.read_bytes() == _digest(path):
                 self._last_good = path
-                return _unpack(_checkpointer().restore(path), template, path)
+                return _unpack(self._orbax.restore(path), template, path)
             logger.warning("Checkpoint %s is damaged, so the run falls back to before it.", path)
         return None
 
@@ -77,7 +78,7 @@ class Checkpoints:
             needed = sum(array.nbytes for array in arrays.values()) + _SPARE_BYTES
             if shutil.disk_usage(self._folder.parent).free < needed:
                 raise OSError(os.strerror(errno.ENOSPC))
-            _checkpointer().save(partial, arrays)
+            self._orbax.save(partial, arrays)
             write_atomically(partial / _DIGEST_FILE, _digest(partial))
             _remove([path])  # A damaged checkpoint of this step.
             partial.rename(path)
@@ -132,7 +133,8 @@ def _unpack(arrays: dict[str, np.ndarray], template: TrainState, path: Path) -> 
         if found is None or (found.shape, found.dtype) != (like.shape, like.dtype):
             raise UserError(f"Checkpoint {path} is not of this model ({name}). Move it away.")
         leaves.append(found)
-    tree = jax.tree.structure({"state": template, "best": template.variables}).unflatten(leaves)
+    structure = jax.tree.structure({"state": template, "best": template.variables})
+    tree = jax.tree.unflatten(structure, leaves)
     progress = Progress(**json.loads(arrays["progress"].tobytes()))
     return Snapshot(tree["state"], tree["best"], progress)
 

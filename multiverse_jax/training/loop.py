@@ -14,6 +14,7 @@ import numpy as np
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.devices import replicated
 from multiverse_jax.errors import DivergedError
+from multiverse_jax.inference.forward import LARGEST_BATCH
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.scoring import compare_paths, score
 from multiverse_jax.models.classifier import Variables
@@ -38,7 +39,7 @@ _IMAGES_FOR_PATH_AGREEMENT = 512
 
 
 def fit(plan: Plan, folder: RunFolder) -> tuple[Model, Progress]:
-    """Trains to the last step, and returns the chosen weights, which only the primary host knows."""
+    """Trains to the last step. Only the primary host knows which weights were chosen."""
     with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
         snapshot = hosts.on_primary(lambda: checkpoints.restore(plan.template))
         if snapshot:
@@ -72,6 +73,7 @@ class _Loop:
             if hosts.is_primary():
                 self.monitor = Monitor(folder, progress.step, plan.total_steps)
                 stack.callback(self.monitor.close)
+                self._compile_validation()
             started = time.perf_counter() - progress.seconds
             while progress.step < plan.total_steps:
                 upcoming = [(progress.step // n + 1) * n for n in (per_epoch, per_checkpoint)]
@@ -140,19 +142,19 @@ class _Loop:
         if not validation:
             self.best, progress.best_step = variables, progress.step
             return
-        model = self.model(variables)
-        scores = score(model, validation)
-        if not math.isfinite(scores.loss):
+        figures = _validation_figures(self.model(variables), validation)
+        error, loss = figures["validation_error"], figures["validation_loss"]
+        if not math.isfinite(loss):
             raise self._diverged(progress.step)
-        figures = {"validation_error": scores.error, "validation_loss": scores.loss}
-        if model.classifier.copies:
-            rows = slice(None, None, math.ceil(len(validation) / _IMAGES_FOR_PATH_AGREEMENT))
-            sample = Split(validation.images[rows], validation.labels[rows])
-            figures["path_agreement"], _ = compare_paths(model, sample)
         self._log(figures)
-        if (scores.error, scores.loss) < (progress.best_error, progress.best_loss):
+        if (error, loss) < (progress.best_error, progress.best_loss):
             self.best, progress.best_step = variables, progress.step
-            progress.best_error, progress.best_loss = scores.error, scores.loss
+            progress.best_error, progress.best_loss = error, loss
+
+    def _compile_validation(self) -> None:
+        """Keeps that compilation out of the run's images a second."""
+        if validation := self.plan.dataset.validation:
+            _validation_figures(self.model(self.best), _sample(validation, LARGEST_BATCH))
 
     def _diverged(self, step: int) -> DivergedError:
         config = self.plan.config
@@ -166,6 +168,20 @@ class _Loop:
             f"Training diverged: the loss or the weights are not finite at step {step:,}. "
             f"Earlier checkpoints are intact.\nIn a new run, {' or '.join(remedies)}."
         )
+
+
+def _validation_figures(model: Model, validation: Split) -> dict[str, float]:
+    scores = score(model, validation)
+    figures = {"validation_error": scores.error, "validation_loss": scores.loss}
+    if model.classifier.copies:
+        sample = _sample(validation, _IMAGES_FOR_PATH_AGREEMENT)
+        figures["path_agreement"], _ = compare_paths(model, sample)
+    return figures
+
+
+def _sample(split: Split, most: int) -> Split:
+    rows = np.linspace(0, len(split) - 1, min(most, len(split))).astype(int)
+    return Split(split.images[rows], split.labels[rows])
 
 
 def _on_host(tree: Any) -> Any:

@@ -103,10 +103,10 @@ def _check_sizes(config: ConfigDict, dataset: Dataset, smallest_image: int) -> N
         )
     if config.augment.shift >= min(height, width):
         raise UserError(f"augment.shift would move {height}×{width} images out of view. Lower it.")
-    if dataset.target and not dataset.target.pairs:
-        # The target is first used after training, which is too late to learn that it has no pairs.
-        if len(set(draw_pairs(dataset.target.labels)[-1])) < 2:
-            raise UserError("The target has too few pairs to score. Give its classes more images.")
+    # The target is first used after training, which is too late to learn that it has no pairs.
+    target = dataset.target
+    if target and not target.pairs and len(set(draw_pairs(target.labels)[-1])) < 2:
+        raise UserError("The target has too few pairs to score. Give its classes more images.")
 
 
 def _must_stream(feed: str, data_bytes: int, used: int, mesh: Mesh) -> bool:

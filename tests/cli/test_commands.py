@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from tests.tiny import tiny_arrays
 
@@ -54,8 +55,6 @@ def test_verify_repeats_the_runs_transfer_accuracy(tiny_run, printed):
 
 
 def test_verify_takes_a_folder_and_a_pairs_file(tiny_run, printed, tmp_path):
-    import multiverse_jax as mv
-
     people = write_people(tmp_path / "people", ["Ann", "Bob"])
     (tmp_path / "pairs.txt").write_text(
         "2\t1\nAnn\t1\t2\nAnn\t1\tBob\t1\nBob\t2\t3\nAnn\t3\tBob\t4\n"

@@ -1,0 +1,73 @@
+"""Images a second of whole runs, validation and checkpoints included, against the bare step's.
+
+python -m benchmarks.whole_run [--config=NAME] [--config.FIELD=VALUE]
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from multiverse_jax import api
+from multiverse_jax.cli import flags, runtime
+from multiverse_jax.config import checked_config
+from multiverse_jax.data.loading import load_dataset
+from multiverse_jax.devices import replicated
+from multiverse_jax.training.plan import Plan, make_plan
+from multiverse_jax.training.step import Batch
+
+
+def step_rate(plan: Plan, batches: Callable[[int], Batch], steps: range) -> float:
+    """Images a second of the compiled step alone, given the batches that start at each step."""
+    count = steps.step
+    state = jax.device_put(plan.new_state(), replicated(plan.mesh))
+    state, _ = jax.block_until_ready(plan.runners[count](state, batches(steps[0])))
+    started = time.perf_counter()
+    for step in steps[1:]:
+        state, _ = plan.runners[count](state, batches(step))
+    jax.block_until_ready(state)
+    return len(steps[1:]) * count * plan.order.batch_size / (time.perf_counter() - started)
+
+
+def bare_rate(plan: Plan, calls: int) -> float:
+    """`step_rate` on one batch that is already on the devices."""
+    count = max(plan.runners)
+    with plan.feed(0) as feed:
+        batch = feed(0, count)
+    return step_rate(plan, lambda _: batch, range(0, calls * count, count))
+
+
+def main() -> None:
+    argv = ["--config=svhn_tied:small", "--config.train.epochs=3", *sys.argv[1:]]
+    parser = argparse.ArgumentParser(description=__doc__)
+    flags.add_config(parser, argv)
+    runtime.add_arguments(parser)
+    parser.add_argument("--images", type=int, default=63_082, help="generated 32×32 images")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args(argv)
+    runtime.start(arguments)
+
+    random = np.random.default_rng(0)
+    images = random.integers(0, 256, (arguments.images, 32, 32, 3), np.uint8)
+    labels = random.integers(0, 10, arguments.images)
+    data = {"x_train": images, "y_train": labels, "x_test": images[:128], "y_test": labels[:128]}
+    with tempfile.TemporaryDirectory() as scratch:
+        config = checked_config(flags.config_from(arguments), {"data.cache_dir": scratch})
+        plan = make_plan(config, load_dataset(config.data, data))
+        ratios, before = [], bare_rate(plan, 200)
+        for repeat in range(arguments.repeats):
+            whole = api.run(config, f"{scratch}/{repeat}", data).result["images_per_second"]
+            after = bare_rate(plan, 200)
+            ratios.append(2 * whole / (before + after))
+            print(f"bare {before:,.0f}, whole run {whole:,.0f}, bare {after:,.0f} images/s")
+            before = after
+    print(f"whole / bare: {statistics.median(ratios):.3f} ({min(ratios):.3f}–{max(ratios):.3f})")
+
+
+if __name__ == "__main__":
+    main()
