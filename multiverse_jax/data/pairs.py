@@ -79,10 +79,7 @@ def _folds(same: np.ndarray, counts: list[int], path: Path) -> np.ndarray:
         )
     if not matched or not mismatched:
         raise UserError(f"{path} needs both matched and mismatched pairs. {_FORMAT}")
-    if len(counts) == 2 and counts[0] > 1:
-        count = counts[0]
-    else:
-        count = min(_FOLDS, matched, mismatched)
+    count = counts[0] if len(counts) == 2 and counts[0] > 1 else min(_FOLDS, matched, mismatched)
     folds = np.empty(len(same), np.int32)
     folds[same] = np.arange(matched) * count // matched
     folds[~same] = np.arange(mismatched) * count // mismatched

@@ -11,6 +11,7 @@ from multiverse_jax.data.cache import cached_folder
 from multiverse_jax.errors import UserError
 
 TFDS_NAMES = {"svhn": "svhn_cropped", "cifar10": "cifar10", "cifar100": "cifar100"}
+_CONNECT_SECONDS = 15
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,9 @@ def _fetch(name: str, file: str, needed: Sequence[str], folder: Path) -> None:
     )
     logger.info("Downloading %s (%.0f MB).", urls[file], infos[urls[file]].size / 1e6)
     try:
+        # Without a network TFDS would retry for minutes, and it sets no time limit.
+        with requests.get(urls[file], stream=True, timeout=_CONNECT_SECONDS):
+            pass
         Path(manager.download(urls[file])).rename(folder / file)
     except tfds.download.download_manager.NonMatchingChecksumError as error:
         raise _failed(file, "what arrived has the wrong checksum", urls, needed) from error

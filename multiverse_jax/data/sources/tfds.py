@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ from multiverse_jax.errors import UserError
 
 _INFO = "dataset_info.json"
 _RANDOM_ACCESS_FORMATS = ("array_record", "parquet")
+
+# From a row to its encoded image and its label.
+_Example = Callable[[int], tuple[bytes, int]]
 
 
 def find_prepared(path: Path, root: Path, name: str, *, extra: bool = False) -> Origin | None:
@@ -100,34 +103,43 @@ def _read(folder: Path, extra: bool) -> Source:
             stored["train"].append("extra")
         parts = {}
         for split, names in stored.items():
-            records = _records(builder, "+".join(names), image, label)
-            labels = np.array([records[row][label] for row in range(len(records))]).ravel()
+            count, example = _examples(builder, "+".join(names), image, label)
+            labels = np.array([example(row)[1] for row in range(count)])
             # Competitions publish their test images with every label at -1.
             if (labels == -1).all():
                 continue
-            labels = check_labels(labels, len(records), len(class_names), f"{names[0]} in {folder}")
-            parts[split] = Part(_images(records, image), labels)
+            labels = check_labels(labels, count, len(class_names), f"{names[0]} in {folder}")
+            parts[split] = Part(_images(count, example), labels)
     if not parts:
         raise UserError(f"{folder} has no labelled train, validation or test split.")
     return Source(parts, class_names)
 
 
-def _records(builder: Any, split: str, image: str, label: str) -> Any:
-    """A sequence of examples whose images are still encoded, for the project's own decoder."""
+def _examples(builder: Any, split: str, image: str, label: str) -> tuple[int, _Example]:
+    """The number of examples and their reader. Images stay encoded, for the project's decoder."""
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.proto import tf_example_pb2
 
     file_format = builder.info.file_format
     if file_format and file_format.value in _RANDOM_ACCESS_FORMATS:
-        method = tfds.decode.DeserializeMethod.DESERIALIZE_NO_DECODE
-        return builder.as_data_source(split=split, deserialize_method=method)
+        # TFDS's own way to parse a record without decoding it needs TensorFlow.
+        raw = tfds.decode.DeserializeMethod.RAW_BYTES
+        records = builder.as_data_source(split=split, deserialize_method=raw)
+
+        def parse(row: int) -> tuple[bytes, int]:
+            fields = tf_example_pb2.Example.FromString(records[row]).features.feature
+            return fields[image].bytes_list.value[0], fields[label].int64_list.value[0]
+
+        return len(records), parse
     import tensorflow  # noqa: F401  (TFRecord needs it, and TFDS would fail less clearly)
 
-    examples = builder.as_dataset(split=split, decoders={image: tfds.decode.SkipDecoding()})
-    return [{image: e[image], label: e[label]} for e in tfds.as_numpy(examples)]
+    stream = builder.as_dataset(split=split, decoders={image: tfds.decode.SkipDecoding()})
+    examples = [(example[image], int(example[label])) for example in tfds.as_numpy(stream)]
+    return len(examples), examples.__getitem__
 
 
-def _images(records: Any, key: str) -> EncodedImages:
-    return EncodedImages(len(records), lambda row: bytes(records[row][key]))
+def _images(count: int, example: _Example) -> EncodedImages:
+    return EncodedImages(count, lambda row: example(row)[0])
 
 
 def _image_and_label(info: Any) -> tuple[str, str]:

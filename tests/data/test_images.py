@@ -1,0 +1,93 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from multiverse_jax.data import images
+from multiverse_jax.data.images import as_images, decode_image, stored_shape
+from multiverse_jax.data.preprocessing import Geometry, Preprocessing
+from multiverse_jax.errors import UserError
+from tests.data.samples import pixels
+
+
+def saved(folder, array, name="image.png", **options):
+    Image.fromarray(array).save(folder / name, **options)
+    return folder / name
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+def test_exif_turns_the_picture_upright(tmp_path, suffix):
+    (upright,) = pixels(1, (6, 10, 3))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    path = saved(tmp_path, np.rot90(upright), f"image.{suffix}", exif=exif, lossless=True)
+    assert stored_shape(path) == (6, 10, 3)
+    np.testing.assert_array_equal(decode_image(path, Geometry(6, 10, 3)), upright)
+
+
+def test_sixteen_bits_are_scaled(tmp_path):
+    (grey,) = pixels(1, (8, 8))
+    path = saved(tmp_path, grey.astype(np.uint16) * 257)
+    assert stored_shape(path) == (8, 8, 1)
+    np.testing.assert_array_equal(decode_image(path, Geometry(8, 8, 1))[..., 0], grey)
+
+
+def test_transparent_pixels_are_white(tmp_path):
+    path = saved(tmp_path, np.array([[[9, 9, 9, 0], [1, 2, 3, 255]]], np.uint8))
+    assert decode_image(path, Geometry(1, 2, 3)).tolist() == [[[255, 255, 255], [1, 2, 3]]]
+
+
+def test_the_crop_is_central(tmp_path):
+    (image,) = pixels(1, (8, 16, 3))
+    decoded = decode_image(saved(tmp_path, image), Geometry(4, 4, 3, crop=0.5))
+    np.testing.assert_array_equal(decoded, image[2:6, 6:10])
+
+
+@pytest.mark.parametrize("shape", [(12, 9), (12, 9, 3), (7, 20, 4)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_arrays_and_files_agree(tmp_path, shape, channels):
+    batch, geometry = pixels(3, shape), Geometry(6, 6, channels, crop=0.8)
+    paths = [saved(tmp_path, image, f"{row}.png") for row, image in enumerate(batch)]
+    np.testing.assert_array_equal(as_images(batch, geometry), as_images(paths, geometry))
+
+
+@pytest.mark.parametrize(
+    ("array", "remedy"),
+    [
+        (np.zeros((2, 8, 8, 3)), "uint8"),
+        (pixels(2, (3, 8, 8)), "transpose"),
+        (pixels(1)[0], r"x\[None\]"),
+        (pixels(2, (64,)), "Reshape"),
+    ],
+)
+def test_arrays_that_could_be_misread_are_refused(array, remedy):
+    with pytest.raises(UserError, match=remedy):
+        as_images(array, Geometry(8, 8, 3))
+
+
+@pytest.mark.parametrize("kept", [0, 30, -200])
+def test_a_damaged_file_is_named(tmp_path, kept):
+    path = saved(tmp_path, pixels(1, (64, 64, 3))[0], "cut.jpg")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(UserError, match=r"cut\.jpg"):
+        decode_image(path, Geometry(8, 8, 3))
+
+
+def test_the_pixel_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 63)
+    with pytest.raises(UserError, match="over 63 pixels"):
+        decode_image(saved(tmp_path, pixels(1)[0]), Geometry(8, 8, 3))
+
+
+def test_standardising_by_image_guards_flat_images():
+    batch = np.concatenate([pixels(1), np.full((1, 8, 8, 3), 7, np.uint8)])
+    noisy, flat = np.asarray(Preprocessing(8, 8, 3, standardize="image").apply(batch))
+    np.testing.assert_allclose([noisy.mean(), noisy.std()], [0, 1], atol=1e-5)
+    np.testing.assert_allclose(flat, 0, atol=1e-4)
+
+
+def test_preprocessing_survives_json():
+    original = Preprocessing(8, 8, 3, 0.5, "channel", (0.1, 0.2, 0.3), (1.0, 2.0, 3.0))
+    assert {Preprocessing(**json.loads(json.dumps(dataclasses.asdict(original))))} == {original}

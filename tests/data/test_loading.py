@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from multiverse_jax.data.loading import load_dataset, load_labelled, load_target
+from multiverse_jax.errors import UserError
+from tests.data import samples
+from tests.data.samples import data_config
+
+
+def test_splits_partition_the_images_and_statistics_come_from_training_alone():
+    images = samples.pixels(100)
+    dataset = load_dataset(data_config(), {"x_train": images, "y_train": np.arange(100) % 4})
+    splits = dataset.train, dataset.validation, dataset.test
+    assert [len(split) for split in splits] == [72, 8, 20]
+    assert {i.tobytes() for split in splits for i in split.images} == {i.tobytes() for i in images}
+    train = dataset.train.images / 255
+    np.testing.assert_allclose(dataset.preprocessing.mean, train.mean(axis=(0, 1, 2)))
+    np.testing.assert_allclose(dataset.preprocessing.std, train.std(axis=(0, 1, 2)))
+
+
+def test_the_digest_follows_every_pixel():
+    data = samples.arrays()
+    before = load_dataset(data_config(), data).digest
+    data["x_test"][3, 1, 1, 1] ^= 1
+    assert load_dataset(data_config(), data).digest != before
+
+
+@pytest.mark.parametrize("names", [{}, {"class_names": list("abcd")}])
+def test_target_classes_leave_training_and_evaluation(tmp_path, names):
+    data, path = samples.arrays(), tmp_path / "a.npz"
+    np.savez(path, **data, **names)
+    config = data_config(path, target_classes=(0, 2))
+    dataset = load_dataset(config)
+    assert dataset.class_names == (("b", "d") if names else ("1", "3"))
+    np.testing.assert_array_equal(dataset.test.images, data["x_test"][1::2])
+    np.testing.assert_array_equal(dataset.target.images, data["x_test"][0::2])
+    target = load_target(path, "", dataset.preprocessing, config)
+    np.testing.assert_array_equal(target.images, dataset.target.images)
+    np.savez(tmp_path / "unnamed.npz", **data)
+    for file in (path, tmp_path / "unnamed.npz"):
+        split = load_labelled(file, dataset.preprocessing, dataset.class_names, config)
+        assert split.labels.tolist() == dataset.test.labels.tolist() == [0, 1] * 3
+
+
+def test_evaluation_refuses_unknown_classes(tmp_path):
+    samples.write_folder(tmp_path / "set", ["cat", "emu"])
+    dataset = load_dataset(data_config(tmp_path / "set"))
+    with pytest.raises(UserError, match=r"does not know.*emu"):
+        load_labelled(tmp_path / "set", dataset.preprocessing, ("cat", "dog"), data_config())
+    with pytest.raises(UserError, match="trained on"):
+        load_target(tmp_path / "set", "", dataset.preprocessing, data_config(tmp_path / "set"))
+
+
+@pytest.mark.parametrize(
+    ("people", "seed", "message"),
+    [(["ann lee", "Cy"], 1, "ann lee"), (["Cy", "Di"], 0, "also training"), (["1", "Cy"], 1, "")],
+)
+def test_a_target_that_was_trained_on(tmp_path, caplog, people, seed, message):
+    samples.write_folder(tmp_path / "source", ["Ann_Lee", "1"])
+    samples.write_folder(tmp_path / "target", people, seed=seed)
+    config = data_config(tmp_path / "source", target_path=str(tmp_path / "target"))
+    if message:
+        with pytest.raises(UserError, match=message):
+            load_dataset(config)
+    else:
+        assert load_dataset(config).target.class_names == ("1", "Cy")
+        assert "classes numbered 1" in caplog.text
