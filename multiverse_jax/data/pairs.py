@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +44,8 @@ def read_pairs(path: Path) -> tuple[list[NamedPair], np.ndarray]:
             counts = [int(field) for field in fields]
         elif pair := _parse(fields, number):
             pairs.append(pair)
-        # Titles and column names may come first. Anything with a number could be a lost pair.
-        elif pairs or counts or (len(fields) in (2, 3, 4) and any(map(str.isdecimal, fields[1:]))):
+        # Titles and column names may come first. A line with a photo's number is a lost pair.
+        elif pairs or counts or re.search(r"[\s,;]\d{1,3}([\s,;]|$)", line):
             raise UserError(f"Line {number} of {path} is not a pair: {line[:80]!r}. {_FORMAT}")
     if not pairs:
         raise UserError(f"{path} has no pairs. {_FORMAT}")
@@ -55,7 +56,8 @@ def _fields(line: str) -> list[str]:
     """Cells between tabs, commas or semicolons. A name in a cell may have spaces."""
     delimiter = next((mark for mark in "\t,;" if mark in line.strip()), " ")
     cells = next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True), [])
-    fields = [cell.strip() for cell in cells if cell.strip()]
+    # pandas writes 4.0 in a column that has empty cells, as the fourth does.
+    fields = [re.sub(r"^(\d+)\.0+$", r"\1", cell.strip()) for cell in cells if cell.strip()]
     words = " ".join(fields).split()
     return words if _parse(words, 0) and not _parse(fields, 0) else fields
 

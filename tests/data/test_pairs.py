@@ -31,6 +31,7 @@ def load(tmp_path):
         OFFICIAL.replace("\n", "\r"),
         OFFICIAL.replace("\t", "  ") + "\n\n",
         CSV,
+        "Pairs of 2024\n" + CSV.replace(",2\n", ",2.0\n"),
         CSV.replace(",", ";").replace("Ann", '"Ann"'),
     ],
 )
@@ -55,6 +56,7 @@ def test_development_files_get_ten_balanced_folds(tmp_path):
         (OFFICIAL.replace("Bo\t1\t3", "Bo\t1\t9"), r"Line 4 .* Bo/Bo_0009\.jpg"),
         (OFFICIAL.replace("Bo\t1\t3", "Bo\t1"), "Line 4"),
         ("Ann 1 x\n" + BODY, "Line 1"),
+        ("A\tnn,1,2,\n" + BODY, "Line 1"),
         ("", "no pairs"),
     ],
 )
