@@ -170,7 +170,8 @@ def _explain(action: str) -> Iterator[None]:
         if isinstance(error, ImportError) and "tensorflow" in str(error).lower():
             raise UserError(
                 f"Cannot {action} without TensorFlow. "
-                "Install it with: pip install 'multiverse-jax[tensorflow]'"
+                "Install the tensorflow extra: `make install EXTRA=tensorflow`, or "
+                "`pip install '.[tensorflow]'` in the checkout."
             ) from error
         reason = " ".join(str(error).split())[:300] or type(error).__name__
         raise UserError(
