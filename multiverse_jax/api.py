@@ -18,7 +18,8 @@ from multiverse_jax.inference.assessment import assess
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model, write_model
 from multiverse_jax.models.weights import count_params
-from multiverse_jax.runs import Identity, RunFolder, read_json, summarize
+from multiverse_jax.runs import Identity, RunFolder, summarize
+from multiverse_jax.storage import read_json
 from multiverse_jax.training import hosts
 from multiverse_jax.training.loop import fit
 from multiverse_jax.training.plan import Plan, make_plan

@@ -10,14 +10,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.config.identity import deciding_fields, differences
 from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.errors import UserError, explain_os_errors, refuse_newer_format
-from multiverse_jax.storage import DISK_REMEDY, write_atomically
+from multiverse_jax.errors import DivergedError, UserError, explain_os_errors, refuse_newer_format
+from multiverse_jax.storage import DISK_REMEDY, exclusive, read_json, write_atomically, write_json
 
 FORMAT_VERSION = 1
 
@@ -71,28 +70,22 @@ class RunFolder:
         self.model_file = self.path / "model.safetensors"
         self.evaluation_file = self.path / "evaluation.npz"
         self.result_file = self.path / "result.json"
+        self.divergence_file = self.path / "diverged.json"
 
     @contextlib.contextmanager
     def claim(self, identity: Identity, config: ConfigDict) -> Iterator[None]:
         """Holds the folder for this run alone, creating it if it is new."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        with explain_os_errors(f"write to {self.path}", "Give another --workdir."):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise UserError(
-                    f"Another process is training in {self.path}. "
-                    "Wait for it, or give another --workdir."
-                ) from None
-        try:
+        with exclusive(self.path, "training"):
             self.check(identity)
             record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(identity)}
-            _write_json(self.identity_file, record)
-            _write_json(self.config_file, config.to_dict())
-            yield
-        finally:
-            lock.release()
+            write_json(self.identity_file, record)
+            write_json(self.config_file, config.to_dict())
+            self.divergence_file.unlink(missing_ok=True)
+            try:
+                yield
+            except DivergedError as error:
+                write_json(self.divergence_file, {"message": str(error)})
+                raise
 
     def check(self, identity: Identity) -> None:
         """Refuses a folder that holds another run, or other files that this run would replace."""
@@ -121,7 +114,7 @@ class RunFolder:
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         write_atomically(self.evaluation_file, buffer.getvalue())
-        _write_json(self.result_file, {"format_version": FORMAT_VERSION, **result})
+        write_json(self.result_file, {"format_version": FORMAT_VERSION, **result})
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The records of `metrics.jsonl`, without any that a kill or a full disk cut short."""
@@ -142,17 +135,6 @@ class RunFolder:
             self.metrics_file.open("a") as file,
         ):
             file.write(_line(record))
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from error
-
-
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
 
 
 def _line(record: Mapping[str, Any]) -> str:

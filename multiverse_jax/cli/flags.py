@@ -7,7 +7,8 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, load_config
 from multiverse_jax.inference.model import CopyRule, Model
-from multiverse_jax.runs import RunFolder, read_json
+from multiverse_jax.runs import RunFolder
+from multiverse_jax.storage import read_json
 
 _OVERRIDE = "config."
 

@@ -16,10 +16,14 @@ def deciding_fields(config: ConfigDict) -> dict[str, Any]:
     Leaving defaults out keeps a run's identity when a later release adds a field.
     """
     fields = fields_for(config.model.name)
+    unused: tuple[str, ...] = ("multiverse.",) if config.multiverse.copies == 1 else ()
+    unused += ("train.epochs",) if config.train.steps else ()
     return {
         name: value
         for name, value in flatten(config).items()
-        if fields[name].affects_results and value != fields[name].default
+        if fields[name].affects_results
+        and value != fields[name].default
+        and not name.startswith(unused)
     }
 
 

@@ -155,7 +155,7 @@ def test_tfrecord_works_with_the_extra_and_names_it_otherwise(tmp_path):
         return
     info = builder.data_path / "dataset_info.json"
     info.write_text(info.read_text().replace("array_record", "tfrecord"))
-    with pytest.raises(UserError, match=r"multiverse-jax\[tensorflow\]"):
+    with pytest.raises(UserError, match="the tensorflow extra"):
         load_dataset(data_config(builder.data_dir))
 
 

@@ -1,0 +1,1 @@
+"""Sizing a network, sweeps, and the papers' studies."""

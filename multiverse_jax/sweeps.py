@@ -1,0 +1,140 @@
+"""The sweep folder: a config for each trial, the trials' run folders, and a table of results."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.config.fields import fields_for, flatten
+from multiverse_jax.errors import refuse_newer_format
+from multiverse_jax.runs import RunFolder
+from multiverse_jax.storage import exclusive, read_json, write_atomically, write_json
+
+FORMAT_VERSION = 1
+
+RESULT_COLUMNS = (
+    "num_params",
+    "train_error",
+    "validation_error",
+    "test_error",
+    "effective_rank",
+    "mean_abs_cosine",
+    "path_agreement",
+    "transfer_accuracy",
+    "transfer_all_pairs_accuracy",
+    "steps",
+    "seconds",
+    "images_per_second",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One run of a sweep.
+
+    Attributes:
+        name: The digest of its identity, and the name of its folder.
+        values: Its config, by dotted field name.
+        status: "finished", "diverged" or "unfinished".
+        result: Its `result.json`; empty unless it is finished.
+    """
+
+    name: str
+    folder: RunFolder
+    values: Mapping[str, Any]
+    status: str
+    result: Mapping[str, Any]
+
+
+def varied_fields(trials: Sequence[Trial]) -> list[str]:
+    """The fields that differ among the trials, apart from those that cannot affect results."""
+    seen: dict[str, set[Any]] = {}
+    for trial in trials:
+        for name, field in fields_for(trial.values["model.name"]).items():
+            if field.affects_results or name in ("data.name", "data.path"):
+                seen.setdefault(name, set()).add(trial.values[name])
+    return sorted((name for name in seen if len(seen[name]) > 1), key=lambda n: (n == "seed", n))
+
+
+class SweepFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.index_file = self.path / "sweep.json"
+        self.results_file = self.path / "results.csv"
+
+    def exists(self) -> bool:
+        return self.index_file.exists()
+
+    def config_file(self, trial: str) -> Path:
+        return self.path / "configs" / f"{trial}.json"
+
+    def log_file(self, trial: str) -> Path:
+        return self.path / "logs" / f"{trial}.log"
+
+    def run_folder(self, trial: str) -> RunFolder:
+        return RunFolder(self.path / "trials" / trial)
+
+    def status(self, trial: str) -> str:
+        folder = self.run_folder(trial)
+        if folder.result_file.exists():
+            return "finished"
+        return "diverged" if folder.divergence_file.exists() else "unfinished"
+
+    @contextlib.contextmanager
+    def claim(
+        self, configs: Mapping[str, ConfigDict], studies: Mapping[str, Sequence[str]]
+    ) -> Iterator[None]:
+        """Holds the folder for one sweep at a time, and adds trials and studies to those in it."""
+        with exclusive(self.path, "sweeping"):
+            known = self.studies()
+            for study, trials in studies.items():
+                known[study] = sorted({*known.get(study, ()), *trials})
+            write_json(self.index_file, {"format_version": FORMAT_VERSION, "studies": known})
+            for name, config in configs.items():
+                write_json(self.config_file(name), config.to_dict())
+            yield
+
+    def studies(self) -> dict[str, list[str]]:
+        """The names of each study's trials. A study is keyed `NAME/BASE`, by its base config."""
+        index = read_json(self.index_file) if self.exists() else {}
+        refuse_newer_format(self.path, index.get("format_version", 0), FORMAT_VERSION)
+        return index.get("studies", {})
+
+    def trials(self) -> list[Trial]:
+        """Every trial that was ever asked for, in the order of the fields that vary."""
+        trials = []
+        for file in sorted(self.path.glob("configs/*.json")):
+            folder, status = self.run_folder(file.stem), self.status(file.stem)
+            result = read_json(folder.result_file) if status == "finished" else {}
+            values = flatten(checked_config(read_json(file)))
+            trials.append(Trial(file.stem, folder, values, status, result))
+        fields = varied_fields(trials)
+        return sorted(trials, key=lambda t: [(f in t.values, t.values.get(f, 0)) for f in fields])
+
+    def write_results(self) -> None:
+        trials, text = self.trials(), io.StringIO()
+        fields = varied_fields(trials)
+        table = csv.writer(text)
+        table.writerow(["trial", "status", *fields, *RESULT_COLUMNS])
+        for trial in trials:
+            cells = [*map(trial.values.get, fields), *map(trial.result.get, RESULT_COLUMNS)]
+            # With the folder in front, a digest such as 12e45678 is never read as a number.
+            table.writerow([f"trials/{trial.name}", trial.status, *map(_cell, cells)])
+        # Spreadsheets need the byte-order mark to see UTF-8; pandas skips it.
+        write_atomically(self.results_file, text.getvalue().encode("utf-8-sig"))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, tuple):
+        # Brackets keep (1, 100) from being read as a number or a date.
+        return f"({' '.join(map(str, value))})"
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # A spreadsheet would run it as a formula.
+    return value
