@@ -1,6 +1,5 @@
 """Pooling and normalisation over feature maps of shape (N, H, W, M)."""
 
-import functools
 import itertools
 
 import flax.linen as nn
@@ -13,7 +12,7 @@ def max_pool(x: jax.Array, window: int, stride: int) -> jax.Array:
     """The maximum of each square window. Sizes round down. Of equal values the first counts."""
     if window == stride == 1:
         return x
-    if jax.default_backend() != "cpu" or min(x.shape[1:3]) < window:
+    if jax.default_backend() != "cpu" or min(x.shape[1:3]) < window or x.shape[0] == 0:
         return _reduce_window(x, window, stride)
     return _max_pool_by_winners(x, window, stride)
 
@@ -22,7 +21,7 @@ def _reduce_window(x: jax.Array, window: int, stride: int) -> jax.Array:
     return nn.max_pool(x, (window, window), (stride, stride))
 
 
-# XLA's own gradient of a pool is a scalar loop on a CPU. Masks of the winners vectorise.
+# On a CPU, noting each window's winner gives a much faster gradient than XLA's own.
 _max_pool_by_winners = jax.custom_jvp(_reduce_window, nondiff_argnums=(1, 2))
 
 
@@ -54,29 +53,21 @@ def first_maximum(candidates: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
     return best, winners
 
 
-# The gradient keeps the winners, a byte for each window, and builds the masks again.
-@functools.partial(jax.checkpoint, static_argnums=(2, 3), prevent_cse=False)
 def keep_winners(x: jax.Array, winners: jax.Array, window: int, stride: int) -> jax.Array:
     """From each window of x, the value at the place that `winners` gives, counted row by row."""
     count, height, width, maps = winners.shape
-    # Seen as blocks of stride × stride, a window lies in reach × reach neighbouring blocks.
-    reach = -(-window // stride)
-    rows, columns = height + reach - 1, width + reach - 1
-    margins = [0, rows * stride - x.shape[1], columns * stride - x.shape[2], 0]
-    x = jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, margin, 0) for margin in margins])
-    blocks = x.reshape(count, rows, stride, columns, stride, maps)
-    places = np.full((reach * stride, reach * stride), window**2, winners.dtype)
-    places[:window, :window] = np.arange(window**2).reshape(window, window)
-    places = places.reshape(reach, stride, reach, stride)
-    parts = [
-        jnp.where(
-            winners[:, :, None, :, None] == places[y, :, z].reshape(1, 1, stride, 1, stride, 1),
-            blocks[:, y : y + height, :, z : z + width],
-            0,
-        ).sum(axis=(2, 4))
-        for y, z in itertools.product(range(reach), repeat=2)
-    ]
-    return functools.reduce(jnp.add, parts)
+    if window == stride:
+        windows = x[:, : height * window, : width * window]
+        windows = windows.reshape(count, height, window, width, window, maps)
+        places = np.arange(window**2, dtype=winners.dtype).reshape(1, 1, window, 1, window, 1)
+        return jnp.where(winners[:, :, None, :, None] == places, windows, 0).sum(axis=(2, 4))
+    # Masks of overlapping windows would need padding, which stops XLA from vectorising.
+    _, y, z, _ = np.indices((1, height, width, 1), np.int32, sparse=True)
+    winners = winners.astype(jnp.int32)
+    rows, columns = y * stride + winners // window, z * stride + winners % window
+    pixels = (rows * x.shape[2] + columns).reshape(count, -1, maps)
+    kept = jnp.take_along_axis(x.reshape(count, -1, maps), pixels, 1, mode="promise_in_bounds")
+    return kept.reshape(winners.shape)
 
 
 def normalize_pixels(x: jax.Array) -> jax.Array:

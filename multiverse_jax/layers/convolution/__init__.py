@@ -9,9 +9,9 @@ from collections.abc import Callable
 import jax
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.layers.convolution.direct import direct, reference
+from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
-from multiverse_jax.layers.convolution.winograd import winograd
+from multiverse_jax.layers.convolution.winograd import relative_cost, winograd
 
 ConvolutionPath = Callable[[jax.Array, jax.Array, int], jax.Array]
 
@@ -29,13 +29,18 @@ def fastest_path(
     backend: str, shape: tuple[int, ...], kernel_shape: tuple[int, ...], pool: int
 ) -> ConvolutionPath:
     """The path for maps of `shape` on a backend."""
-    height, width, channels, maps = kernel_shape
-    # The tuned paths plan their work from sizes, so those must be known and leave some output.
-    known = all(isinstance(size, int) for size in shape)
-    if backend != "cpu" or not known or shape[0] == 0 or min(shape[1:3]) < pool:
+    height, width, channels, _ = kernel_shape
+    # The tuned paths plan their work from sizes, which an export may leave symbolic.
+    if backend != "cpu" or not all(isinstance(size, int) for size in shape):
         return reference
-    if pool > 1 and channels <= 4:
+    # They also need some output, and count the values of all patches in 32 bits.
+    padded = shape[0] * (shape[1] + height) * (shape[2] + width) * channels
+    if min(shape[1:3]) < pool or not 0 < padded * width < 2**31:
+        return reference
+    if height == width == 1:
+        return pointwise
+    if channels <= 4 and pool > 1:
         return pooled_patches
-    if height == width and height in (3, 5) and min(channels, maps) >= 32 and maps > 32:
+    if height == width and height in (3, 5) and relative_cost(shape, kernel_shape) < 1:
         return winograd
     return direct

@@ -14,6 +14,12 @@ def reference(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
     return y if pool == 1 else nn.max_pool(y, (pool, pool), (pool, pool))
 
 
+def pointwise(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
+    """A 1×1 convolution as one product, whose gradient needs no transposed copy of the maps."""
+    y = x.reshape(-1, x.shape[-1]) @ kernel[0, 0]
+    return max_pool(y.reshape(*x.shape[:3], -1), pool, pool)
+
+
 def direct(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
     """`lax.conv`, then the pooling whose gradient is fast on a CPU."""
     return max_pool(reference(x, kernel, 1), pool, pool)

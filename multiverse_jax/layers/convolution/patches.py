@@ -1,4 +1,4 @@
-"""A pooled convolution of an image with few channels, as products with its patches.
+"""A pooled convolution of images with few channels, as products of their patches with the kernel.
 
 Only one output of each pooling window gets a gradient, so the kernel's gradient adds up the patches
 that won, at 1 / pool² of the arithmetic of a convolution.
@@ -8,7 +8,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from multiverse_jax.layers.convolution.chunks import join_batch, split_batch, varying_like
 from multiverse_jax.layers.convolution.direct import reference
@@ -18,12 +17,13 @@ from multiverse_jax.layers.pooling import first_maximum, keep_winners
 CHUNK_VALUES = 2**18
 # Pooling windows whose patches are added in one pass over the kernel's gradient.
 WINDOWS_PER_PASS = 16
-# Patches are read in whole vectors of this many values.
+# The gradient reads patches in whole vectors of this many values.
 VECTOR = 8
 
 
 @functools.partial(jax.jit, static_argnames="pool")
 def pooled_patches(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
+    # The gradient is a running sum over the batch, which bfloat16 would lose.
     exact = jnp.promote_types(x.dtype, jnp.float32)
     images, kernel = varying_like(x, kernel), varying_like(kernel, x)
     return _pooled(images.astype(exact), kernel.astype(exact), pool).astype(x.dtype)
@@ -40,17 +40,16 @@ def _forward(x: jax.Array, kernel: jax.Array, pool: int) -> tuple[jax.Array, tup
     weights = kernel.reshape(-1, maps)
     chunks = split_batch(x, CHUNK_VALUES // (height * width * (len(weights) + maps)))
     strips = _strips(chunks.reshape(-1, *x.shape[1:]), kernel.shape)
-    row, column, image, y, z = np.ogrid[
-        :pool, :pool, : chunks.shape[1], : height // pool, : width // pool
-    ]
-    starts = _patch_starts(strips, image, y * pool + row, z * pool + column)
-    chunk_values = strips.size // len(chunks)
+    windows = (chunks.shape[1], height // pool, width // pool)
+    row, column, image, y, z = jnp.indices((pool, pool, *windows), sparse=True)
+    starts = _patch_starts(strips, image, y * pool + row, z * pool + column).ravel()
 
-    def pool_chunk(index: jax.Array) -> tuple[jax.Array, jax.Array]:
-        patches = _read(strips, index * chunk_values + starts.ravel(), len(weights))
-        return first_maximum(list((patches @ weights).reshape(pool**2, *starts.shape[2:], maps)))
+    def pool_chunk(offset: jax.Array) -> tuple[jax.Array, jax.Array]:
+        patches = _read(strips, offset + starts, len(weights))
+        return first_maximum(list((patches @ weights).reshape(pool**2, *windows, maps)))
 
-    pooled, winners = jax.lax.map(pool_chunk, jnp.arange(len(chunks)))
+    offsets = jnp.arange(len(chunks)) * (strips[0].size // len(chunks))
+    pooled, winners = jax.lax.map(pool_chunk, offsets)
     return join_batch(pooled, count), (x, kernel, strips, join_batch(winners, count))
 
 
@@ -72,14 +71,12 @@ def _kernel_gradient(
     maps = kernel.shape[-1]
     length = kernel.size // maps
     padded_length = length + -length % VECTOR
-    image, y, z, _ = np.indices((*winners.shape[:3], 1), sparse=True)
-    row, column = jnp.divmod(winners.astype(jnp.int32), pool)
-    starts = _patch_starts(strips, image, y * pool + row, z * pool + column)
+    image, y, z, _ = jnp.indices((*winners.shape[:3], 1), sparse=True)
+    winners = winners.astype(image.dtype)
+    starts = _patch_starts(strips, image, y * pool + winners // pool, z * pool + winners % pool)
     starts, gradient = (
         split_batch(values.reshape(-1, maps), WINDOWS_PER_PASS) for values in (starts, gradient)
     )
-    # A last patch that is read in whole vectors runs past the end.
-    strips = jnp.pad(strips.ravel(), (0, padded_length - length))
 
     def add_windows(index: jax.Array, total: jax.Array) -> jax.Array:
         # Written out, the sum becomes one vectorised loop that never stores the patches.
@@ -93,24 +90,28 @@ def _kernel_gradient(
 
 
 def _strips(x: jax.Array, kernel_shape: tuple[int, ...]) -> jax.Array:
-    """(N, W, padded H, kernel width × C): columns of the image, in which a patch is contiguous."""
+    """(columns, N, padded H, kernel width × C): upright strips, in which a patch is contiguous."""
     count, _, width, channels = x.shape
     margins = [((size - 1) // 2, size // 2) for size in kernel_shape[:2]]
     rows = jnp.pad(x, [(0, 0), *margins, (0, 0)])
     rows = rows.reshape(count, rows.shape[1], -1)
-    size = kernel_shape[1] * channels
-    return jnp.stack([rows[..., z * channels :][..., :size] for z in range(width)], axis=1)
+    length = kernel_shape[1] * channels
+    # A last patch that is read in whole vectors runs on into these.
+    spare = -(-VECTOR // (count * rows.shape[1] * length))
+    # A loop, since XLA would fuse the padding into a gather and make it ten times slower.
+    return jax.lax.map(
+        lambda start: jax.lax.dynamic_slice_in_dim(rows, start, length, axis=2),
+        jnp.arange(width + spare) * channels,
+    )
 
 
-def _patch_starts(
-    strips: jax.Array, image: np.ndarray, y: jax.Array | np.ndarray, z: jax.Array | np.ndarray
-) -> jax.Array:
-    _, width, height, size = strips.shape
-    return jnp.asarray(((image * width + z) * height + y) * size)
+def _patch_starts(strips: jax.Array, image: jax.Array, y: jax.Array, z: jax.Array) -> jax.Array:
+    _, count, height, length = strips.shape
+    return ((z * count + image) * height + y) * length
 
 
 def _read(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
-    """(len(starts), length): runs of the flattened values."""
+    """(len(starts), length): runs of the flattened values, the form that XLA copies fastest."""
     numbers = jax.lax.GatherDimensionNumbers((1,), (), (0,))
     return jax.lax.gather(
         values.ravel(), starts[:, None], numbers, (length,), mode="promise_in_bounds"

@@ -15,6 +15,8 @@ from multiverse_jax.layers.pooling import max_pool
 
 # Pixels in one chunk of images: enough rows for each product to repay loading its kernel.
 CHUNK_PIXELS = 4096
+# Rearranging one value around the transforms takes about as long as this many multiplications.
+COPY_COST = 40
 
 
 @functools.partial(jax.jit, static_argnames="pool")
@@ -35,6 +37,19 @@ def winograd(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
     if len(chunks) == 1:
         return convolve_chunk(x).astype(x.dtype)
     return join_batch(jax.lax.map(convolve_chunk, chunks), count).astype(x.dtype)
+
+
+def relative_cost(shape: tuple[int, ...], kernel_shape: tuple[int, ...]) -> float:
+    """An estimate of this path's time as a fraction of `lax.conv`'s, from multiplications a pixel.
+
+    The transforms cost in proportion to an image's side, so they only pay on small or deep maps.
+    """
+    _, height, width, _ = shape
+    taps, _, channels, maps = kernel_shape
+    down, across = (len(transforms(size, taps).inputs) / size for size in (height, width))
+    transform = down * height + down * across * width + COPY_COST
+    products = down * across * channels * maps + transform * (channels + maps)
+    return products / (taps**2 * channels * maps)
 
 
 def _convolve(x: jax.Array, weights: jax.Array, rows: Transforms, columns: Transforms) -> jax.Array:

@@ -1,0 +1,34 @@
+"""Max pooling against `reduce_window`, and the normalisation of pixels."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from multiverse_jax.layers.pooling import first_maximum, max_pool, normalize_pixels
+
+
+@pytest.mark.parametrize(("window", "stride"), [(1, 1), (2, 2), (4, 4), (3, 2), (3, 1), (2, 3)])
+def test_values_and_gradients_match_reduce_window_with_ties(window, stride):
+    x = np.random.default_rng(0).integers(-1, 2, (2, 9, 10, 3)).astype(np.float32)
+
+    def results(pool):
+        y, transposed = jax.vjp(pool, x)
+        return pool(x), y, *transposed(jnp.arange(y.size, dtype=y.dtype).reshape(y.shape))
+
+    ours = jax.jit(lambda: results(lambda x: max_pool(x, window, stride)))()
+    theirs = jax.jit(lambda: results(lambda x: nn.max_pool(x, (window,) * 2, (stride,) * 2)))()
+    for actual, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_winners_count_past_one_byte():
+    find = jax.jit(lambda values: first_maximum(list(values)))
+    assert find(np.arange(17.0**2)) == (288, 288)
+
+
+def test_pixels_get_unit_length_and_zero_stays_zero_with_a_finite_gradient():
+    x = jnp.array([[[[3.0, 4.0], [0.0, 0.0]]]])
+    np.testing.assert_allclose(normalize_pixels(x), [[[[0.6, 0.8], [0, 0]]]], rtol=1e-6)
+    assert np.isfinite(jax.grad(lambda x: normalize_pixels(x).sum())(x)).all()
