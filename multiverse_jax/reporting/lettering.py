@@ -2,13 +2,17 @@
 
 import functools
 import unicodedata
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.ft2font import FT2Font
 
 # It ships with matplotlib, and covers Latin, Greek, Cyrillic, Hebrew and Arabic.
 _MAIN_FAMILY = "DejaVu Sans"
 
 
-def literal(text: object, widest: int = 200) -> str:
-    r"""`text` on one line of at most `widest` columns, safe to hand to matplotlib.
+def literal(text: object, widest: float = 200) -> str:
+    r"""`text` on one line no wider than `widest` digits, safe to hand to matplotlib.
 
     A character that no installed font has becomes "?".
 
@@ -17,8 +21,13 @@ def literal(text: object, widest: int = 200) -> str:
     >>> literal("a_very_long_name_0017", widest=12)
     'a_very…_0017'
     """
-    line = shortened(_one_line(str(text)), widest)
-    return "".join(c if _family_with(c) else "?" for c in line).replace("$", r"\$")
+    line = "".join(c if _family_with(c) else "?" for c in _one_line(str(text)))
+    return _shortened(line, widest).replace("$", r"\$")
+
+
+def width(text: str) -> float:
+    """In digits."""
+    return sum(map(_advance, text)) / _advance("0")
 
 
 def drawable(text: str) -> bool:
@@ -30,19 +39,14 @@ def families_for(text: str) -> list[str]:
     return list(dict.fromkeys([_MAIN_FAMILY, *filter(None, map(_family_with, text))]))
 
 
-def shortened(text: str, widest: int) -> str:
+def _shortened(text: str, widest: float) -> str:
     """Cut in the middle, since long names often differ only at one end."""
-    kept = min(len(text), widest)
-    while True:
-        cut = text[: kept // 2] + "…" + text[len(text) - (kept - 1) // 2 :]
-        line = text if kept == len(text) else cut
-        if kept <= 1 or _columns(line) <= widest:
-            return line
-        kept -= 1
-
-
-def _columns(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    if width(text) <= widest:
+        return text
+    # No letter is narrower than a third of a digit.
+    counts = range(min(len(text) - 1, int(3 * widest)), 1, -1)
+    cuts = (f"{text[: n - n // 2]}…{text[-(n // 2) :]}" for n in counts)
+    return next((cut for cut in cuts if width(cut) <= widest), "…")
 
 
 def _one_line(text: str) -> str:
@@ -69,11 +73,22 @@ def _families() -> list[str]:
 
 @functools.cache
 def _characters_of(family: str) -> frozenset[int]:
-    from matplotlib import font_manager
-
-    wanted = font_manager.FontProperties(family=[family])
     try:
-        font = font_manager.get_font(font_manager.findfont(wanted, fallback_to_default=False))
+        font = _font(family)
     except (OSError, RuntimeError, ValueError):  # Listed, but since removed or unreadable.
         return frozenset()
     return frozenset(font.get_charmap() if font.scalable else ())
+
+
+@functools.cache
+def _advance(character: str) -> float:
+    font = _font(_family_with(character) or _MAIN_FAMILY)
+    font.set_size(10, 72)
+    return font.load_char(ord(character)).linearHoriAdvance
+
+
+def _font(family: str) -> "FT2Font":
+    from matplotlib import font_manager
+
+    wanted = font_manager.FontProperties(family=[family])
+    return font_manager.get_font(font_manager.findfont(wanted, fallback_to_default=False))

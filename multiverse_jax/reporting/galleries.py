@@ -1,0 +1,91 @@
+"""Grids of small images: the worst mistakes, and the first layer's filters."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from multiverse_jax.reporting import figures
+from multiverse_jax.reporting.class_labels import ClassLabels
+from multiverse_jax.reporting.page import Picture
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_FILTERS = 128
+_FILTERS_A_ROW = 16
+_MISTAKES_A_ROW = 4
+# Inches.
+_MISTAKE_CELL = (2.4, 0.95)
+_MISTAKE_SIDE = 0.82
+
+
+def mistakes_picture(arrays: Mapping[str, np.ndarray], names: ClassLabels) -> Picture:
+    """`arrays` are those of `evaluation.npz`, with at least one mistake."""
+    rows = arrays["mistake_rows"]
+    true, said = arrays["labels"][rows].tolist(), arrays["predictions"][rows].tolist()
+    labels = names.in_figure({*true, *said})
+    across, down = _MISTAKE_CELL
+    figure, axes = _canvas(_MISTAKES_A_ROW * across, math.ceil(len(rows) / _MISTAKES_A_ROW) * down)
+    for i, image in enumerate(arrays["mistake_images"]):
+        x, y = i % _MISTAKES_A_ROW * across, (i // _MISTAKES_A_ROW + 0.5) * down
+        half_height, half_width = (
+            np.array(image.shape[:2]) * _MISTAKE_SIDE / 2 / max(image.shape[:2])
+        )
+        centre = x + _MISTAKE_SIDE / 2
+        edges = (centre - half_width, centre + half_width, y + half_height, y - half_height)
+        axes.imshow(_as_rgb(image), extent=edges, interpolation="none")
+        confidence = arrays["confidences"][rows[i]]
+        axes.text(
+            x + _MISTAKE_SIDE + 0.06,
+            y,
+            f"True: {labels[true[i]]}\nSaid: {labels[said[i]]}\n{confidence:.0%} sure",
+            fontsize=9,
+            linespacing=1.4,
+            va="center",
+        )
+    caption = "The worst mistakes: the images whose true class was given the least probability."
+    return Picture("mistakes", figure, caption)
+
+
+def filters_picture(kernel: np.ndarray) -> Picture:
+    """`kernel` is (copies, height, width, channels, filters)."""
+    filters = np.moveaxis(kernel.mean(axis=0), -1, 0)
+    norms = np.linalg.norm(filters.reshape(len(filters), -1), axis=1)
+    shown = filters[np.argsort(-norms, kind="stable")[:MOST_FILTERS]]
+    peaks = np.abs(shown).max(axis=(1, 2, 3), keepdims=True)
+    shown = 0.5 + 0.5 * shown / np.where(peaks > 0, peaks, 1)
+
+    columns = _FILTERS_A_ROW if len(shown) > 32 else _FILTERS_A_ROW // 2
+    rows = math.ceil(len(shown) / columns)
+    # One image is much quicker to draw than one for each filter. Enlarging keeps the gaps thin.
+    zoom = math.ceil(24 / shown.shape[1])
+    tiles = _as_rgb(shown).repeat(zoom, axis=1).repeat(zoom, axis=2)
+    padding = ((0, rows * columns - len(tiles)), (2, 2), (2, 2), (0, 0))
+    tiles = np.pad(tiles, padding, constant_values=1)
+    sheet = np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)])
+    figure, axes = _canvas(0.6 * columns, 0.6 * rows)
+    axes.imshow(sheet, extent=(0, 0.6 * columns, 0.6 * rows, 0), interpolation="none")
+
+    count = f"{len(shown)} of the {len(filters):,}" if len(shown) < len(filters) else len(filters)
+    caption = (
+        f"{count} filters of {kernel.shape[1]}×{kernel.shape[2]}, the largest norm first"
+        f"{', averaged over their copies' if len(kernel) > 1 else ''}. "
+        "Each is scaled to its own largest weight, and mid-grey is zero."
+    )
+    return Picture("filters", figure, caption)
+
+
+def _canvas(width: float, height: float) -> tuple["Figure", "Axes"]:
+    """Bare axes that measure inches from the top left corner."""
+    figure = figures.blank_figure((width, height))
+    figure.set_layout_engine(None)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+    axes.set_axis_off()
+    return figure, axes
+
+
+def _as_rgb(images: np.ndarray) -> np.ndarray:
+    return images if images.shape[-1] == 3 else images[..., :1].repeat(3, axis=-1)

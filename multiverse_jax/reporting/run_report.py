@@ -1,0 +1,113 @@
+"""The report of one run, from whichever files its folder holds so far."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.errors import UserError, refuse_newer_format
+from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.model_file import read_model
+from multiverse_jax.reporting import embedding, galleries, run_tables
+from multiverse_jax.reporting.class_labels import ClassLabels
+from multiverse_jax.reporting.confusion import Confusion, confusion_pictures, confusion_table
+from multiverse_jax.reporting.curves import Records, curve_pictures
+from multiverse_jax.reporting.page import Section, write_page
+from multiverse_jax.runs import FORMAT_VERSION, RunFolder
+from multiverse_jax.storage import read_json
+
+Result = Mapping[str, Any]
+Arrays = Mapping[str, np.ndarray]
+
+
+def write_run_report(path: str | os.PathLike[str]) -> Path:
+    """Writes `report.html` and `figures/` in a run folder, and returns the page's path."""
+    folder = RunFolder(path)
+    return write_page(folder.path, *run_page(folder))
+
+
+def run_page(folder: RunFolder) -> tuple[str, list[Section]]:
+    """The title and the sections."""
+    if not folder.identity_file.exists():
+        raise UserError(f"{folder.path} is not a run folder. Give the --workdir of a run.")
+    identity = read_json(folder.identity_file)
+    refuse_newer_format(folder.path, identity.get("format_version", 0), FORMAT_VERSION)
+    config = checked_config(read_json(folder.config_file))
+    result = read_json(folder.result_file) if folder.result_file.exists() else {}
+    records = folder.read_metrics()
+
+    text = f"{_status(folder, result, records)}\n\nThe data is {identity.get('data_summary')}."
+    sections = [Section("Summary", text, [run_tables.headline_table(result)])]
+    if curves := curve_pictures(records, result.get("best_step")):
+        sections.append(Section("Learning curves", pictures=curves))
+    if result:
+        sections += _model_sections(folder, result)
+    sections.append(Section("Config", tables=[run_tables.config_table(config)]))
+    return f"Run {config.name}", sections
+
+
+def _status(folder: RunFolder, result: Result, records: Records) -> str:
+    if result:
+        gone = [f.name for f in (folder.model_file, folder.evaluation_file) if not f.exists()]
+        lack = f" Its folder lacks {' and '.join(gone)}, so some figures are missing."
+        return "This run is finished." + (lack if gone else "")
+    if folder.divergence_file.exists():
+        return f"This run diverged. {read_json(folder.divergence_file).get('message', '')}"
+    text = "This run is unfinished. If it has stopped, its training command resumes it."
+    if not records:
+        return f"{text} It has logged nothing yet."
+    text += (
+        f" Its log ends at step {records[-1]['step']:,}, after {records[-1]['epoch']:.1f} epochs."
+    )
+    if errors := [r["validation_error"] for r in records if "validation_error" in r]:
+        text += f" The lowest validation error so far is {min(errors):.2%}."
+    return text
+
+
+def _model_sections(folder: RunFolder, result: Result) -> Iterator[Section]:
+    model = read_model(folder.model_file) if folder.model_file.exists() else None
+    arrays = _read_arrays(folder.evaluation_file) if folder.evaluation_file.exists() else {}
+    if model and arrays:
+        yield _mistakes(model, arrays, result)
+    if model:
+        kernel = model.params["trunk"][model.classifier.trunk.layer_names[0]]["kernel"]
+        yield Section("First layer", pictures=[galleries.filters_picture(np.asarray(kernel))])
+    if "spectrum" in arrays:
+        text = "Of the representation that the head sees, on the validation images."
+        yield Section("Spectra", text, pictures=embedding.spectrum_pictures(arrays, result))
+    if "pair_scores" in arrays:
+        yield Section(
+            "Same or not",
+            f"On {len(arrays['pair_scores']):,} pairs from classes that training never saw.",
+            [run_tables.verification_table(result)],
+            embedding.verification_pictures(arrays, result),
+        )
+
+
+def _mistakes(model: Model, arrays: Arrays, result: Result) -> Section:
+    names = ClassLabels(model.class_names)
+    confusion = Confusion(arrays["labels"], arrays["predictions"], len(model.class_names))
+    split = next(s for s in ("test", "validation", "train") if result[f"{s}_examples"])
+    text = (
+        f"The kept weights get {confusion.mistakes[:, 2].sum():,} of the "
+        f"{len(confusion.labels):,} {run_tables.SPLITS[split].lower()} images wrong."
+    )
+    pictures = confusion_pictures(confusion, names)
+    if len(arrays["mistake_rows"]):
+        pictures.append(galleries.mistakes_picture(arrays, names))
+    return Section("Mistakes", text, [confusion_table(confusion, names)], pictures)
+
+
+def _read_arrays(path: Path) -> Arrays:
+    try:
+        with path.open("rb") as file, np.load(file) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"{path} is damaged ({error}). Copy it again, or delete it for a shorter report."
+        ) from error

@@ -1,0 +1,151 @@
+"""Error against size, and against each field that a sweep varies."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from multiverse_jax.reporting import figures
+from multiverse_jax.reporting.lettering import literal, width
+from multiverse_jax.reporting.page import Picture
+from multiverse_jax.reporting.run_tables import SPLITS, value_text
+from multiverse_jax.reporting.settings import Setting, best_for_each_budget, fields_of, grouped
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_LINES = 8
+_MOST_TICKS = 9
+_SPREAD = "Points are means over seeds, and bars run from the lowest seed to the highest."
+# Training and validation keep the styles that they have in a run's learning curves.
+_STYLE_OF = {split: index for index, split in enumerate(SPLITS)}
+
+
+def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[Picture]:
+    """`settings` share their data, which `data` describes and `suffix` adds to the names."""
+    pictures, sizes = [], [setting.num_params for setting in settings]
+    if best := best_for_each_budget(settings):
+        figure, axes = figures.new_figure("Parameters", "Validation error")
+        _plot(axes, sizes, settings, "validation", 1, label="Every setting", linestyle="none")
+        budgets = [*(setting.num_params for setting in best), max(sizes)]
+        errors = [setting.mean("validation") for setting in [*best, best[-1]]]
+        axes.step(budgets, errors, where="post", color="black", label="Best within the budget")
+        _finish_sizes(axes)
+        pictures.append(Picture(f"best_by_budget{suffix}", figure, f"{data} {_SPREAD}".strip()))
+    figure, axes = figures.new_figure("Parameters", "Error")
+    for split in ("train", _held_out(settings)):
+        if split:
+            style = {"label": SPLITS[split], "linestyle": "none"}
+            _plot(axes, sizes, settings, split, _STYLE_OF[split], **style)
+    _finish_sizes(axes)
+    caption = f"{data} A gap that widens with size means overfitting.".strip()
+    return [*pictures, Picture(f"error_by_parameters{suffix}", figure, caption)]
+
+
+def field_pictures(settings: Sequence[Setting], field: str) -> list[Picture]:
+    """One picture of all splits if there is one line, or else training beside test."""
+    settings = [setting for setting in settings if field in setting.values]
+    values = sorted({setting.values[field] for setting in settings})
+    if len(values) < 2:
+        return []
+    lines, apart, note = _lines(settings, field)
+    name, caption = f"by_{field.replace('.', '_')}", f"{note}{_SPREAD}"
+    place = dict(zip(values, values if _numeric(values) else itertools.count(), strict=False))
+    places = [[place[setting.values[field]] for setting in line] for line in lines]
+    if len(lines) == 1:
+        figure, axes = figures.new_figure(field, "Error")
+        for split, title in SPLITS.items():
+            _plot(axes, places[0], lines[0], split, _STYLE_OF[split], label=title)
+        _finish_field(axes, values, legend_columns=3)
+        return [Picture(f"error_{name}", figure, caption)]
+
+    labels = [literal(line[0].describe(apart), widest=50) for line in lines]
+    columns = int(np.clip(52 // (max(map(width, labels)) + 4), 1, 3))
+    size = (figures.PANEL[0], 3.1 + 0.19 * np.ceil(len(lines) / columns))
+    pictures = []
+    for split in filter(None, ("train", _held_out(settings))):
+        figure, axes = figures.new_figure(field, f"{SPLITS[split]} error", size)
+        for index, line in enumerate(lines):
+            _plot(axes, places[index], line, split, index, label=labels[index])
+        _finish_field(axes, values, columns)
+        text = f"{SPLITS[split]} error against {field}. {caption}"
+        pictures.append(Picture(f"{split}_error_{name}", figure, text))
+    return pictures
+
+
+def _lines(settings: Sequence[Setting], field: str) -> tuple[list[list[Setting]], list[str], str]:
+    """Each line's settings, the fields that tell the lines apart, and a note for the caption."""
+    others = [other for other in fields_of(settings) if other != field]
+    lines, note = grouped(settings, lambda s: s.describe(others)), ""
+    if len(lines) > MOST_LINES or all(len(line) == 1 for line in lines):
+        # Errors on different data are never set against each other.
+        others = [other for other in others if other.startswith("data.")]
+        split = "validation" if all(s.has("validation") for s in settings) else "train"
+        lines = [
+            [
+                min(rivals, key=lambda s: s.mean(split))
+                for rivals in grouped(line, lambda s: s.values[field])
+            ]
+            for line in grouped(settings, lambda s: s.describe(others))
+        ]
+        note = (
+            f"At each value, the setting with the lowest {SPLITS[split].lower()} error, "
+            "so other fields may change along a line. "
+        )
+    apart = [other for other in others if len({s.values.get(other) for s in settings}) > 1]
+    return [sorted(line, key=lambda s: s.values[field]) for line in lines], apart, note
+
+
+def _plot(
+    axes: "Axes",
+    places: Sequence[float],
+    settings: Sequence[Setting],
+    split: str,
+    index: int,
+    **style: Any,
+) -> None:
+    points = [(x, s.errors(split)) for x, s in zip(places, settings, strict=True) if s.has(split)]
+    if points:
+        x, mean, low, high = np.array([(x, e.mean(), e.min(), e.max()) for x, e in points]).T
+        bars = np.abs([mean - low, high - mean])
+        axes.errorbar(x, mean, bars, elinewidth=1, **figures.series(index, **style))
+
+
+def _held_out(settings: Sequence[Setting]) -> str | None:
+    return next((n for n in ("test", "validation") if any(s.has(n) for s in settings)), None)
+
+
+def _numeric(values: Sequence[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
+def _finish_sizes(axes: "Axes") -> None:
+    if axes.dataLim.x1 > 5 * axes.dataLim.x0:
+        figures.log_axis(axes.xaxis)
+    else:
+        axes.xaxis.set_major_formatter(lambda value, _: figures.short_number(value))
+        axes.locator_params(axis="x", nbins=5)
+    figures.percent_axis(axes.yaxis)
+    figures.add_legend(axes)
+
+
+def _finish_field(axes: "Axes", values: Sequence[Any], legend_columns: int) -> None:
+    if not _numeric(values):
+        labels = [literal(value_text(value), widest=20) for value in values]
+        crowded = max(map(width, labels)) * len(labels) > 40
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+        axes.set_xticks(range(len(values)), labels, **slant)
+        axes.set_xlim(-0.4, len(values) - 0.6)
+    else:
+        logarithmic = values[0] > 0 and values[-1] >= 8 * values[0]
+        gaps = np.diff(np.log(values) if logarithmic else values)
+        ticks = values if gaps.min() * _MOST_TICKS >= gaps.sum() else ()
+        if logarithmic:
+            figures.log_axis(axes.xaxis, ticks)
+        elif ticks:
+            axes.set_xticks(ticks, map(figures.short_number, ticks))
+        else:
+            axes.locator_params(axis="x", nbins=7, integer=isinstance(values[0], int))
+    figures.percent_axis(axes.yaxis)
+    figures.add_legend(axes, legend_columns)

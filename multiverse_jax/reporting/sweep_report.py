@@ -1,0 +1,132 @@
+"""What every sweep's report shows: its answer, then the evidence, then each trial."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from multiverse_jax.reporting.page import MISSING, PAGE_NAME, Link, Section, Table
+from multiverse_jax.reporting.run_tables import SPLITS, value_text
+from multiverse_jax.reporting.settings import (
+    Setting,
+    best_for_each_budget,
+    field_title,
+    fields_of,
+    grouped,
+    pool_seeds,
+)
+from multiverse_jax.reporting.sweep_figures import field_pictures, size_pictures
+from multiverse_jax.sweeps import Trial, varied_fields
+
+_SHAPE_FIELDS = ("model.maps", "model.layers", "model.tied")
+# Columns of the table of trials, each shown if any trial has it.
+_RESULTS = {
+    "num_params": ("Parameters", ","),
+    **{f"{split}_error": (f"{title} error", ".2%") for split, title in SPLITS.items()},
+    "effective_rank": ("Effective rank", ","),
+    "transfer_accuracy": ("Transfer accuracy", ".2%"),
+}
+
+
+def sweep_sections(trials: Sequence[Trial]) -> list[Section]:
+    """For a page in the sweep's own folder, from which the links to the trials lead."""
+    settings = pool_seeds(trials)
+    if not settings:
+        return [
+            Section("The best shape for each budget", "No trial has finished."),
+            _trials(trials),
+        ]
+    answers, sizes = [], []
+    by_data = grouped(settings, lambda setting: setting.data_digest)
+    for alike in by_data:
+        data = _describe_data(alike[0]) if len(by_data) > 1 else ""
+        answers.append(_answer(alike, data, trials))
+        suffix = f"_{alike[0].data_digest[:8]}" if data else ""
+        sizes += size_pictures(alike, suffix, f"With {data}." if data else "")
+    sections = [*answers, Section("Error against parameters", pictures=sizes)]
+    if pictures := [p for field in fields_of(settings) for p in field_pictures(settings, field)]:
+        sections.append(Section("Error against each field", pictures=pictures))
+    return [*sections, _trials(trials)]
+
+
+def _describe_data(setting: Setting) -> str:
+    fields = [field for field in setting.values if field.startswith("data.")]
+    return setting.describe(fields) or f"data {setting.data_digest[:8]}"
+
+
+def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> Section:
+    title = "The best shape for each budget" + (f", with {data}" if data else "")
+    best = best_for_each_budget(settings)
+    if not best:
+        return Section(
+            title,
+            "These trials have no validation split, and choosing on the test split would bias its "
+            "error. Sweep again with data.validation_fraction above 0.",
+        )
+    values = [setting.trials[0].values for setting in best]
+    shape = [field for field in _SHAPE_FIELDS if any(field in each for each in values)]
+    varied = varied_fields([trial for setting in settings for trial in setting.trials])
+    fields = [field for field in dict.fromkeys([*shape, *varied]) if field != "seed"]
+    named = best[-1].describe(fields)
+    text = (
+        f"The lowest validation error is {best[-1].mean('validation'):.2%}, with "
+        f"{best[-1].num_params:,} parameters{f': {named}' if named else ''}."
+    )
+    if waiting := sum(trial.status == "unfinished" for trial in trials):
+        text += f" This may change, with {waiting:,} of {len(trials):,} trials unfinished."
+    text += (
+        "\n\nFor a budget, take the last row that fits: each beats every smaller setting. Rows are "
+        "chosen on mean validation error, and the test error has no part in the choice."
+    )
+    if any(len(setting.trials) > 1 for setting in best):
+        text += " After ± comes the standard deviation over seeds."
+    header = ["Parameters", *map(field_title, fields), "Validation error", "Test error", "Seeds"]
+    rows = [
+        [
+            f"{setting.num_params:,}",
+            *_field_cells(setting.trials[0].values, fields),
+            _error_text(setting, "validation"),
+            _error_text(setting, "test"),
+            f"{len(setting.trials)}" + f" (+{setting.diverged} diverged)" * bool(setting.diverged),
+        ]
+        for setting in best
+    ]
+    return Section(title, text, [Table(header, rows)])
+
+
+def _error_text(setting: Setting, split: str) -> str:
+    errors = setting.errors(split)
+    if len(errors) > 1:
+        return f"{errors.mean():.2%} ± {errors.std(ddof=1):.2%}"
+    return f"{errors[0]:.2%}" if len(errors) else MISSING
+
+
+def _trials(trials: Sequence[Trial]) -> Section:
+    fields = varied_fields(trials)
+    keys = [key for key in _RESULTS if any(t.result.get(key) is not None for t in trials)]
+    header = ["Trial", "Status", *map(field_title, fields), *(_RESULTS[key][0] for key in keys)]
+    rows = [
+        [
+            _link(trial),
+            trial.status,
+            *_field_cells(trial.values, fields),
+            *(_result_cell(trial.result.get(key), _RESULTS[key][1]) for key in keys),
+        ]
+        for trial in trials
+    ]
+    counts = collections.Counter(trial.status for trial in trials)
+    text = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+    return Section("Trials", f"{text or 'There are none'}.", [Table(header, rows)])
+
+
+def _link(trial: Trial) -> Link | str:
+    page = trial.folder.path / PAGE_NAME
+    return Link(trial.name, Path(*page.parts[-3:])) if page.exists() else trial.name
+
+
+def _field_cells(values: Mapping[str, Any], fields: Sequence[str]) -> list[str]:
+    return [value_text(values.get(field, MISSING)) for field in fields]
+
+
+def _result_cell(value: float | None, style: str) -> str:
+    return MISSING if value is None else format(value, style)
