@@ -1,10 +1,11 @@
-"""What classes are called in a run's figures and tables."""
+"""What classes are called in a run's figures."""
 
 import collections
 import dataclasses
 from collections.abc import Iterable, Sequence
 
 from multiverse_jax.reporting.lettering import drawable, literal
+from multiverse_jax.reporting.page import Table
 
 _WIDEST = 13
 
@@ -29,11 +30,14 @@ class ClassLabels:
                 labels[index] = (number + self._short(index, _WIDEST - len(number))).strip()
         return labels
 
-    def in_table(self, index: int) -> str:
-        """The whole name, with its number if a figure may have used that."""
-        name = self.names[index]
-        whole = name and self._short(index, _WIDEST) == name.replace("$", r"\$")
-        return name if whole else f"#{index} {name}".strip()
+    def key(self, classes: Iterable[int]) -> Table:
+        """The whole names of those of `classes` that a figure cannot show whole."""
+        rows = [
+            (f"#{index}", self.names[index])
+            for index in sorted(set(classes))
+            if self.in_figure([index])[index] != self.names[index].replace("$", r"\$")
+        ]
+        return Table(("Number", "Class"), rows)
 
     def _short(self, index: int, widest: int) -> str:
         return literal(self.names[index], widest) if drawable(self.names[index]) else ""

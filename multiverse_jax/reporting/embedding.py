@@ -63,7 +63,9 @@ def _spectra_figure(ylabel: str, spectra: Mapping[str, np.ndarray]) -> tuple["Fi
 
 def _histograms(scores: np.ndarray, same: np.ndarray, threshold: float) -> Picture:
     figure, axes = figures.new_figure("Cosine between the two embeddings", "Pairs")
-    edges = np.histogram_bin_edges(scores, int(np.clip(np.sqrt(len(scores)), 8, 50)))
+    bins = int(np.clip(np.sqrt(len(scores)), 8, 50))
+    # The margin gives the bins a width when a collapsed embedding scores all pairs alike.
+    edges = np.linspace(scores.min() - 1e-3, scores.max() + 1e-3, bins + 1)
     for index, (label, chosen) in enumerate({"Same": same, "Different": ~same}.items()):
         counts, style = np.histogram(scores[chosen], edges)[0], figures.series(index)
         axes.stairs(counts, edges, color=style["color"], fill=True, alpha=0.2)

@@ -79,13 +79,15 @@ def percent_axis(axis: "Axis") -> None:
 
 def log_axis(axis: "Axis", ticks: Sequence[float] = ()) -> None:
     """A logarithmic scale in plain numbers, with `ticks` if given. Call it after plotting."""
-    from matplotlib.ticker import LogLocator, NullLocator
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     set_scale = axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale
     set_scale("log")
     low, high = sorted(axis.get_view_interval())
     if len(ticks):
         axis.set_ticks(ticks)
+    elif high < 5 * low:
+        axis.set_major_locator(MaxNLocator(5))
     elif high < 300 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_minor_locator(NullLocator())

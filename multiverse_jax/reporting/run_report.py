@@ -15,7 +15,12 @@ from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
 from multiverse_jax.reporting import embedding, galleries, run_tables
 from multiverse_jax.reporting.class_labels import ClassLabels
-from multiverse_jax.reporting.confusion import Confusion, confusion_pictures, confusion_table
+from multiverse_jax.reporting.confusion import Confusion
+from multiverse_jax.reporting.confusion_figures import (
+    confusion_pictures,
+    confusion_table,
+    named_classes,
+)
 from multiverse_jax.reporting.curves import Records, curve_pictures
 from multiverse_jax.reporting.page import Section, write_page
 from multiverse_jax.runs import FORMAT_VERSION, RunFolder
@@ -73,7 +78,7 @@ def _model_sections(folder: RunFolder, result: Result) -> Iterator[Section]:
     model = read_model(folder.model_file) if folder.model_file.exists() else None
     arrays = _read_arrays(folder.evaluation_file) if folder.evaluation_file.exists() else {}
     if model and arrays:
-        yield _mistakes(model, arrays, result)
+        yield from _mistakes(model, arrays, result)
     if model:
         kernel = model.params["trunk"][model.classifier.trunk.layer_names[0]]["kernel"]
         yield Section("First layer", pictures=[galleries.filters_picture(np.asarray(kernel))])
@@ -89,7 +94,7 @@ def _model_sections(folder: RunFolder, result: Result) -> Iterator[Section]:
         )
 
 
-def _mistakes(model: Model, arrays: Arrays, result: Result) -> Section:
+def _mistakes(model: Model, arrays: Arrays, result: Result) -> Iterator[Section]:
     names = ClassLabels(model.class_names)
     confusion = Confusion(arrays["labels"], arrays["predictions"], len(model.class_names))
     split = next(s for s in ("test", "validation", "train") if result[f"{s}_examples"])
@@ -98,9 +103,15 @@ def _mistakes(model: Model, arrays: Arrays, result: Result) -> Section:
         f"{len(confusion.labels):,} {run_tables.SPLITS[split].lower()} images wrong."
     )
     pictures = confusion_pictures(confusion, names)
-    if len(arrays["mistake_rows"]):
+    worst = arrays["mistake_rows"]
+    if len(worst):
+        text += " The table has the commonest mistakes."
         pictures.append(galleries.mistakes_picture(arrays, names))
-    return Section("Mistakes", text, [confusion_table(confusion, names)], pictures)
+    yield Section("Mistakes", text, [confusion_table(confusion, model.class_names)], pictures)
+    drawn = [*named_classes(confusion), *confusion.labels[worst], *confusion.predictions[worst]]
+    if (key := names.key(drawn)).rows:
+        text = "The figures shorten these names, or use the number where no font has their letters."
+        yield Section("Class names", text, [key])
 
 
 def _read_arrays(path: Path) -> Arrays:

@@ -47,7 +47,7 @@ class Setting:
     def describe(self, fields: Iterable[str]) -> str:
         values = self.trials[0].values
         shown = (field for field in fields if field in values)
-        return ", ".join(f"{field_title(f)} = {value_text(values[f])}" for f in shown)
+        return ", ".join(f"{field_title(f)}={value_text(values[f])}" for f in shown)
 
 
 def pool_seeds(trials: Sequence[Trial]) -> list[Setting]:

@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 MOST_LINES = 8
 _MOST_TICKS = 9
 _SPREAD = "Points are means over seeds, and bars run from the lowest seed to the highest."
-# Training and validation keep the styles that they have in a run's learning curves.
 _STYLE_OF = {split: index for index, split in enumerate(SPLITS)}
 
 
 def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[Picture]:
     """`settings` share their data, which `data` describes and `suffix` adds to the names."""
     pictures, sizes = [], [setting.num_params for setting in settings]
+    if len(set(sizes)) < 2:
+        return []
     if best := best_for_each_budget(settings):
         figure, axes = figures.new_figure("Parameters", "Validation error")
         _plot(axes, sizes, settings, "validation", 1, label="Every setting", linestyle="none")

@@ -43,10 +43,15 @@ def sweep_sections(trials: Sequence[Trial]) -> list[Section]:
         answers.append(_answer(alike, data, trials))
         suffix = f"_{alike[0].data_digest[:8]}" if data else ""
         sizes += size_pictures(alike, suffix, f"With {data}." if data else "")
-    sections = [*answers, Section("Error against parameters", pictures=sizes)]
-    if pictures := [p for field in fields_of(settings) for p in field_pictures(settings, field)]:
-        sections.append(Section("Error against each field", pictures=pictures))
-    return [*sections, _trials(trials)]
+    # Pairs go first, so that the page's two columns keep each pair side by side.
+    by_field = sorted(
+        (field_pictures(settings, f) for f in fields_of(settings)), key=len, reverse=True
+    )
+    evidence = [
+        Section("Error against parameters", pictures=sizes),
+        Section("Error against each field", pictures=[p for each in by_field for p in each]),
+    ]
+    return [*answers, *(section for section in evidence if section.pictures), _trials(trials)]
 
 
 def _describe_data(setting: Setting) -> str:
