@@ -16,7 +16,7 @@ GRADIENT_TOLERANCE = 2e-2
 
 def check_agreement(case: Case) -> float:
     """The largest relative difference of any array's gradient, without dropout. Raises if large."""
-    model, params, batch = case.model, case.state().params, case.batch()
+    model, params, batch = case.model, case.state.params, case.batch()
 
     def objective(params: dict, images: jax.Array, labels: jax.Array) -> jax.Array:
         logits = jnp.asarray(model.apply({"params": params}, images))

@@ -1,6 +1,7 @@
 """The networks that are timed, and a batch and weights for each."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,6 +55,7 @@ class Case:
             "label": random.integers(self.classes, size=size, dtype=np.int32),
         }
 
+    @functools.cached_property
     def state(self) -> TrainState:
         """The first state with noise added, since an identity kernel puts ReLUs on their kink."""
         state = mv.create_state(self.config, self.model, self.image_shape, TOTAL_STEPS)
@@ -62,7 +64,7 @@ class Case:
             lambda array: np.asarray(array) + random.normal(0, 0.003, array.shape).astype("f4"),
             state.params,
         )
-        return dataclasses.replace(state, params=params)
+        return jax.device_get(dataclasses.replace(state, params=params))
 
 
 def recursive(maps: int, layers: int, tied: bool) -> Case:

@@ -33,7 +33,7 @@ def matrix_product_rate(size: int = 2048) -> float:
 
 def against_pytorch(case: Case, train: bool, method: Method) -> Row:
     """A train step or a forward pass. A ratio above 1 means that JAX is faster."""
-    config, params, batch = case.config, case.state().params, case.batch()
+    config, params, batch = case.config, case.state.params, case.batch()
     ours = programs.train_step(case) if train else programs.inference(case)
     torch.compiler.reset()
     peers, first_call = {}, {}

@@ -26,7 +26,7 @@ class Program:
 
 def train_step(case: Case) -> Program:
     mesh = batch_mesh(case.config.train.batch_size, jax.devices())
-    state = jax.device_put(case.state(), replicated(mesh))
+    state = jax.device_put(case.state, replicated(mesh), may_alias=False)
     stacked = {name: array[None] for name, array in case.batch().items()}
     batches = jax.device_put(stacked, NamedSharding(mesh, STACKED))
     step = on_mesh(mv.make_train_step(case.config, case.model, TOTAL_STEPS), mesh)
@@ -41,7 +41,7 @@ def train_step(case: Case) -> Program:
 
 def inference(case: Case) -> Program:
     mesh, split = batch_mesh(case.config.train.batch_size, jax.devices()), PartitionSpec(BATCH_AXIS)
-    variables = jax.device_put(case.state().variables, replicated(mesh))
+    variables = jax.device_put(case.state.variables, replicated(mesh))
     images = jax.device_put(case.batch()["image"], NamedSharding(mesh, split))
     forward = jax.shard_map(
         case.model.apply, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split
