@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -94,7 +94,12 @@ def _named_matrix(confusion: Confusion, classes: list[int], names: ClassLabels) 
             in_layout=False,
         )
     labels = list(names.in_figure(classes).values())
-    slant = {"rotation": 50, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = {
+        "rotation": 50,
+        "ha": "right",
+        "va": "center",
+        "rotation_mode": "anchor",
+    }
     crowded = max(map(len, labels)) * len(classes) > 30
     axes.set_xticks(range(len(classes)), labels, fontsize=8, **(slant if crowded else {}))
     axes.set_yticks(range(len(classes)), labels, fontsize=8)

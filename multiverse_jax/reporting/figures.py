@@ -16,8 +16,6 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 LINE_STYLES = ("-", "--", "-.", ":")
 GUIDE: dict[str, Any] = {"color": "#767676", "linestyle": ":", "linewidth": 1.2}
-# Lightness falls steadily along it, so it also reads in grey.
-COLOUR_MAP = "viridis_r"
 
 # Inches. Two panels fit side by side on the page, and one stays legible on a phone.
 PANEL = (4.8, 3.4)
