@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# cuda, tpu or tensorflow
+# cuda, tpu, slurm or tensorflow
 EXTRA ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed-dev$(if $(EXTRA),-$(EXTRA))

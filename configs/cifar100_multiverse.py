@@ -25,7 +25,7 @@ VARIANTS = {
     # Section VI's division of the rate, and the schedule of MatConvNet's Network in Network.
     "paper": {
         "multiverse.divide_decay": "all",
-        "train.learning_rate": 0.01,
+        "train.learning_rate": 0.02,
         "train.schedule": "steps",
         "train.warmup_steps": 0,
         "train.clip_norm": 0.0,
@@ -34,7 +34,7 @@ VARIANTS = {
         "model.name": "small",
         "train.epochs": 10,
         "train.batch_size": 128,
-        "train.learning_rate": 0.1,
+        "train.learning_rate": 0.15,
     },
 }
 

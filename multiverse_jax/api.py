@@ -13,13 +13,14 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.inference.assessment import assess
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model, write_model
 from multiverse_jax.models.weights import count_params
+from multiverse_jax.reporting.run_report import write_run_report
 from multiverse_jax.runs import Identity, RunFolder, summarize
-from multiverse_jax.storage import read_json
+from multiverse_jax.storage import read_json, user_path
 from multiverse_jax.training import hosts
 from multiverse_jax.training.loop import fit
 from multiverse_jax.training.plan import Plan, make_plan
@@ -64,14 +65,14 @@ def load(path: AnyPath, convolution: str = "auto") -> Model:
         path: Only the model file is read, so the rest of a run folder need not be there.
         convolution: "auto" for the fastest path on this backend, or "reference" for `lax.conv`.
     """
-    file = Path(path).expanduser()
-    if file.is_dir():
-        folder = RunFolder(file)
-        if folder.identity_file.exists() and not folder.model_file.exists():
-            raise UserError(f"The run in {file} is not finished. Its training command resumes it.")
-        file = folder.model_file
-    if not file.exists():
-        raise UserError(f"There is no {file}. Give a run folder or a model file.")
+    file = user_path(path)
+    with explain_os_errors(f"read {file}", "Give a run folder or a model file."):
+        if file.is_dir():
+            folder = RunFolder(file)
+            if folder.identity_file.exists() and not folder.model_file.exists():
+                raise UserError(f"The run in {file} is not finished. Its command resumes it.")
+            file = folder.model_file
+        file.stat()
     model = read_model(file)
     config = checked_config(model.config, {"train.convolution": convolution})
     return dataclasses.replace(model, config=config)
@@ -118,7 +119,12 @@ def _finished(folder: RunFolder, identity: Identity) -> FinishedRun | None:
     try:
         return FinishedRun(folder, read_model(folder.model_file), read_json(folder.result_file))
     except UserError as error:
-        logger.warning("%s The run will write it again.", error)
+        if not any(folder.checkpoints.glob("*")):
+            raise UserError(
+                f"The run in {folder.path} is finished, but its model or result is missing or "
+                "damaged, and it has no checkpoints. Put the file back, or give another --workdir."
+            ) from error
+        logger.warning("The model or result is missing or damaged. A checkpoint will restore it.")
         return None
 
 
@@ -133,4 +139,5 @@ def _finish(folder: RunFolder, plan: Plan, model: Model, progress: Progress) -> 
         "images_per_second": progress.step * plan.order.batch_size / progress.seconds,
     }
     folder.finish(figures | training | provenance(plan), arrays)
+    write_run_report(folder.path)
     return FinishedRun(folder, read_model(folder.model_file), read_json(folder.result_file))

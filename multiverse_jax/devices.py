@@ -1,9 +1,13 @@
-"""Splitting a batch over the devices that exist."""
+"""What this machine has, and splitting a batch over its devices."""
 
+import contextlib
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from multiverse_jax.errors import UserError
@@ -24,3 +28,18 @@ def batch_mesh(batch_size: int, devices: Sequence[jax.Device]) -> Mesh:
 
 def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
+
+
+def usable_cores() -> int:
+    cores = psutil.cpu_count(logical=False) or 1
+    with contextlib.suppress(AttributeError):  # macOS has no affinity.
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    return cores
+
+
+def host_bytes() -> int:
+    total = psutil.virtual_memory().total
+    # A container's limit; the file is absent outside one and says "max" where there is none.
+    with contextlib.suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from multiverse_jax.layers.copies import Copy
+from multiverse_jax.errors import UserError
+from multiverse_jax.layers.copies import Copy, take_copy
 
 
 def multiverse_loss(
@@ -31,7 +32,7 @@ def multiverse_loss(
     if kernel is not None:
         return loss + penalty * orthogonality_penalty(kernel)
     if penalty:
-        raise ValueError("A penalty needs the classifier's kernel.")
+        raise UserError("A penalty needs the classifier's kernel.")
     return loss
 
 
@@ -46,7 +47,7 @@ def orthogonality_penalty(kernel: jax.Array, copy: Copy = None) -> jax.Array:
     (5.0, 2.0)
     """
     overlaps = _overlaps(_columns(kernel))
-    return overlaps.sum() / 2 if copy is None else overlaps[copy].sum()
+    return overlaps.sum() / 2 if copy is None else take_copy(overlaps, copy).sum()
 
 
 def mean_abs_cosine(kernel: jax.Array) -> jax.Array:
@@ -59,6 +60,8 @@ def mean_abs_cosine(kernel: jax.Array) -> jax.Array:
 
 
 def _columns(kernel: jax.Array) -> jax.Array:
+    if kernel.ndim < 3:
+        raise UserError(f"A kernel needs the shape (copies, ..., outputs), not {kernel.shape}.")
     return jnp.reshape(kernel, (len(kernel), -1, kernel.shape[-1]))
 
 

@@ -7,7 +7,6 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,14 @@ from ml_collections import ConfigDict
 from multiverse_jax.config.identity import deciding_fields, differences
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.errors import DivergedError, UserError, explain_os_errors, refuse_newer_format
-from multiverse_jax.storage import DISK_REMEDY, exclusive, read_json, write_atomically, write_json
+from multiverse_jax.storage import (
+    DISK_REMEDY,
+    exclusive,
+    read_json,
+    user_path,
+    write_atomically,
+    write_json,
+)
 
 FORMAT_VERSION = 1
 
@@ -61,7 +67,7 @@ class RunFolder:
     """Nothing inside names the folder's own path, so it can be moved."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.identity_file = self.path / "run.json"
         self.config_file = self.path / "config.json"
         self.metrics_file = self.path / "metrics.jsonl"
@@ -89,8 +95,9 @@ class RunFolder:
 
     def check(self, identity: Identity) -> None:
         """Refuses a folder that holds another run, or other files that this run would replace."""
-        if not self.identity_file.exists():
+        with explain_os_errors(f"use {self.path}", "Give another --workdir."):
             own = [path for path in vars(self).values() if path != self.path and path.exists()]
+        if self.identity_file not in own:
             if own:
                 raise UserError(
                     f"{self.path} is not a run folder, and training would overwrite its "

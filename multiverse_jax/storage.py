@@ -38,7 +38,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from error
+        raise UserError(f"Cannot read {path}: {error}. Restore it from a copy.") from error
 
 
 @contextlib.contextmanager
@@ -67,3 +67,8 @@ def digest_arrays(arrays: Mapping[str, np.ndarray], header: str = "") -> str:
         digest.update(f"{name}:{array.dtype.str}:{array.shape}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. `Path.expanduser` raises on `~photos`, which is merely a wrong path."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111

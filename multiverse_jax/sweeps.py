@@ -15,7 +15,7 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.config.fields import fields_for, flatten
 from multiverse_jax.errors import refuse_newer_format
 from multiverse_jax.runs import RunFolder
-from multiverse_jax.storage import exclusive, read_json, write_atomically, write_json
+from multiverse_jax.storage import exclusive, read_json, user_path, write_atomically, write_json
 
 FORMAT_VERSION = 1
 
@@ -65,7 +65,7 @@ def varied_fields(trials: Sequence[Trial]) -> list[str]:
 
 class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.index_file = self.path / "sweep.json"
         self.results_file = self.path / "results.csv"
 
@@ -96,9 +96,9 @@ class SweepFolder:
             known = self.studies()
             for study, trials in studies.items():
                 known[study] = sorted({*known.get(study, ()), *trials})
-            write_json(self.index_file, {"format_version": FORMAT_VERSION, "studies": known})
             for name, config in configs.items():
                 write_json(self.config_file(name), config.to_dict())
+            write_json(self.index_file, {"format_version": FORMAT_VERSION, "studies": known})
             yield
 
     def studies(self) -> dict[str, list[str]]:
@@ -132,9 +132,8 @@ class SweepFolder:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, tuple):
-        # Brackets keep (1, 100) from being read as a number or a date.
-        return f"({' '.join(map(str, value))})"
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # A spreadsheet would run it as a formula.
-    return value
+    """Brackets keep a tuple from being read as a number or a date.
+
+    Other text cannot be taken for a formula: paths are absolute, and the rest starts with a word.
+    """
+    return f"({' '.join(map(str, value))})" if isinstance(value, tuple) else value

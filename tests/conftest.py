@@ -1,8 +1,13 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
 
 jax.config.update("jax_num_cpu_devices", 2)
+# The tests spend far longer compiling than computing. The variable is for the processes they start.
+jax.config.update("jax_disable_most_optimizations", True)
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
@@ -22,6 +27,12 @@ def shared_compilations(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MULTIVERSE_JAX_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_reports_after_training(monkeypatch):
+    """Drawing takes longer than a tiny run does. `tiny_run` is set up first, and has its report."""
+    monkeypatch.setattr("multiverse_jax.api.write_run_report", lambda path: None)
 
 
 @pytest.fixture

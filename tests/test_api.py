@@ -34,6 +34,7 @@ def test_result_describes_the_saved_model(tiny_run):
     assert result["complexity_factor"]["layers"] == 4
     assert 0.5 < result["transfer_all_pairs_accuracy"] <= 1
     assert {"transfer_accuracy", "transfer_joint_bayesian_accuracy", "effective_rank"} < set(result)
+    assert (tiny_run.folder.path / "report.html").exists()
     with np.load(tiny_run.folder.evaluation_file) as saved:
         assert set(saved["mistake_rows"]) == set(np.flatnonzero(wrong))
 

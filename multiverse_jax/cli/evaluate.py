@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
-from multiverse_jax.data.loading import load_dataset, load_labelled
-from multiverse_jax.errors import UserError
+from multiverse_jax.data.loading import load_held_out, load_labelled
 from multiverse_jax.inference.scoring import score
 
 
@@ -26,21 +25,20 @@ def run(arguments: argparse.Namespace) -> None:
     data = flags.training_data_config(arguments, model)
     runtime.start(arguments, data.cache_dir)
     if arguments.data:
-        split = load_labelled(arguments.data, model.preprocessing, model.class_names, data)
-    elif data.name == "custom" and not data.path:
-        raise UserError("This model does not record where its data is. Give --data=PATH.")
-    else:
-        dataset = load_dataset(data)
-        if not dataset.test or dataset.class_names != model.class_names:
-            raise UserError(
-                "The model's data has no test split with its classes. Give --data=PATH."
-            )
-        split = dataset.test
-    scores = score(model, split, arguments.copies)
-    if arguments.json:
-        output.print_json(
-            {"test_error": scores.error, "test_loss": scores.loss, "test_examples": len(split)}
+        name, split = load_labelled(
+            arguments.data, model.preprocessing, model.class_names, data, model.lineage
         )
     else:
+        name, split = load_held_out(data, model.lineage)
+    scores = score(model, split, arguments.copies)
+    if arguments.json:
+        figures = {
+            "test_error": scores.error,
+            "test_loss": scores.loss,
+            "test_examples": len(split),
+        }
+        output.print_json(figures | {"split": name})
+    else:
+        title = "Error over all" if name == "all" else f"{name.capitalize()} error"
         error = output.error_text(scores.error, len(split))
-        output.print_table([("Test error", error), ("Loss", f"{scores.loss:.4f}")])
+        output.print_table([(title, error), ("Loss", f"{scores.loss:.4f}")])

@@ -1,11 +1,15 @@
 """Flags that several commands share."""
 
 import argparse
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, load_config
+from multiverse_jax.config.rules import Rule
+from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json
@@ -13,10 +17,27 @@ from multiverse_jax.storage import read_json
 _OVERRIDE = "config."
 
 
-def add_config(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
+def taking(rule: Rule, several: bool = False) -> Callable[[str], Any]:
+    """An argparse type from a config rule; with `several`, for a list with commas."""
+
+    def convert(text: str) -> Any:
+        try:
+            return (
+                [rule.convert(item.strip()) for item in text.split(",")]
+                if several
+                else rule.convert(text)
+            )
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"takes {rule.expected}, not {text!r}") from None
+
+    return convert
+
+
+def add_config(parser: argparse.ArgumentParser, argv: Sequence[str], default: str = "") -> None:
     parser.add_argument(
         "--config",
-        required=True,
+        required=not default,
+        default=default,
         help="a shipped name or a file, with :paper or :small after it for a variant. "
         "--config.FIELD=VALUE overrides a field; `multiverse-jax list --fields` shows them",
     )
@@ -52,6 +73,12 @@ def copy_rule(text: str) -> CopyRule:
 
 
 def training_data_config(arguments: argparse.Namespace, model: Model) -> ConfigDict:
-    """The model's `data` section, with its paths if MODEL is a run folder, which records them."""
-    config_file = RunFolder(arguments.model).config_file
-    return (checked_config(read_json(config_file)) if config_file.exists() else model.config).data
+    """The model's `data` section, with the paths that its run folder records, if it has one."""
+    try:
+        recorded = checked_config(read_json(RunFolder(arguments.model).config_file)).data
+    except UserError:
+        return model.config.data
+    # The folder may come from another machine, whose cache is not here.
+    cache_dir = recorded.cache_dir if os.access(recorded.cache_dir, os.W_OK) else ""
+    paths = {"data.path": recorded.path, "data.cache_dir": cache_dir}
+    return checked_config(model.config, paths).data

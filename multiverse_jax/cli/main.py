@@ -6,12 +6,20 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from multiverse_jax.cli import cluster, evaluate, listing, train, verify
+from multiverse_jax.cli import cluster, evaluate, listing, plan, report, sweep, train, verify
 from multiverse_jax.cli.output import notes_on_stderr
 from multiverse_jax.errors import UserError
 from multiverse_jax.training.interrupts import Interrupted
 
-COMMANDS = {"train": train, "evaluate": evaluate, "verify": verify, "list": listing}
+COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "verify": verify,
+    "plan": plan,
+    "sweep": sweep,
+    "report": report,
+    "list": listing,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,11 +28,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    with notes_on_stderr():
+        return _run(sys.argv[1:] if argv is None else argv)
+
+
+def _run(argv: Sequence[str]) -> int:
     try:
         arguments = _parser(argv).parse_args(argv)
-        with notes_on_stderr():
-            COMMANDS[arguments.command].run(arguments)
+        COMMANDS[arguments.command].run(arguments)
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         cluster.leave_at_once(2)

@@ -3,9 +3,10 @@
 import contextlib
 import json
 import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
@@ -14,6 +15,23 @@ class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+class _Forgiving:
+    """A stream whose reader may go away, as `tee` does on Ctrl-C, without that stopping a save."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
 
 
 @contextlib.contextmanager
@@ -25,7 +43,8 @@ def notes_on_stderr() -> Iterator[None]:
     # Some libraries give the root logger a handler, which would repeat every note.
     logger.propagate = False
     try:
-        yield
+        with contextlib.redirect_stderr(cast(TextIO, _Forgiving(sys.stderr))):
+            yield
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -1,13 +1,17 @@
 """JAX settings that the command line makes for itself. The library never changes any."""
 
 import argparse
-import contextlib
+import ctypes
 import os
+import platform
+import warnings
 
 import jax
-import psutil
 
+from multiverse_jax.cli import flags
+from multiverse_jax.config.rules import whole
 from multiverse_jax.data.cache import cache_root
+from multiverse_jax.devices import usable_cores
 
 # Past this, each device's share of a usual batch is too small to be worth a device.
 _MOST_CPU_DEVICES = 8
@@ -16,8 +20,7 @@ _MOST_CPU_DEVICES = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cpu-devices",
-        type=int,
-        choices=range(1, 257),
+        type=flags.taking(whole(1, 256)),
         metavar="N",
         help=f"CPU devices to split a batch over (default: one a core, up to {_MOST_CPU_DEVICES})",
     )
@@ -25,17 +28,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def start(arguments: argparse.Namespace, cache_dir: str = "") -> None:
     """Must run before JAX does. Settings that the user made in the environment stand."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags
+    _keep_freed_memory()
+    in_xla_flags = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or in_xla_flags
     if arguments.cpu_devices or not chosen:
-        jax.config.update("jax_num_cpu_devices", arguments.cpu_devices or _default_cpu_devices())
+        jax.config.update(
+            "jax_num_cpu_devices", arguments.cpu_devices or min(usable_cores(), _MOST_CPU_DEVICES)
+        )
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_root(cache_dir) / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # An entry that a full disk cut short costs a compilation, and nothing else.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def _default_cpu_devices() -> int:
-    cores = psutil.cpu_count(logical=False) or 1
-    with contextlib.suppress(AttributeError):  # macOS has no affinity.
-        cores = min(cores, len(os.sched_getaffinity(0)))
-    return min(cores, _MOST_CPU_DEVICES)
+def _keep_freed_memory() -> None:
+    """XLA frees its work space after every step. Were glibc to hand that back to the system, each
+    step would fault it in again, which costs the larger networks a quarter of their time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in {arena_max: 1, mmap_max: 0, trim_threshold: 2**31 - 1}.items():
+            ctypes.CDLL(None).mallopt(option, value)

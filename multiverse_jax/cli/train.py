@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from multiverse_jax import api
 from multiverse_jax.cli import cluster, flags, output, runtime
+from multiverse_jax.reporting.page import PAGE_NAME
 from multiverse_jax.training import hosts
 
 
@@ -48,6 +49,7 @@ def _print_summary(finished: api.FinishedRun) -> None:
         ("Weights from step", f"{result['best_step']:,} of {result['steps']:,}"),
         ("Images a second", f"{result['images_per_second']:,.0f}"),
         ("Model", str(folder.model_file)),
+        ("Report", str(folder.path / PAGE_NAME)),
     ]
     output.print_table(rows)
     print(

@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = api.load(arguments.model)
     data = flags.training_data_config(arguments, model)
     runtime.start(arguments, data.cache_dir)
-    target = load_target(arguments.data, arguments.pairs, model.preprocessing, data)
+    target = load_target(arguments.data, arguments.pairs, model.preprocessing, data, model.lineage)
     refuse_overlap(model.class_names, target)
     rate = arguments.false_accept_rate
     figures, _ = verify(model, target, arguments.copies, false_accept_rate=rate)

@@ -140,12 +140,6 @@ def nest(values: Mapping[str, Any]) -> ConfigDict:
     for name, value in values.items():
         section, _, key = name.rpartition(".")
         if section and section not in config:
-            config[section] = ModelSection() if section == "model" else ConfigDict()
+            config[section] = (ModelSection if section == "model" else ConfigDict)()
         (config[section] if section else config)[key] = value
     return config.lock()
-
-
-def default_config() -> ConfigDict:
-    """Every field at its default."""
-    fields = fields_for(COMMON_FIELDS["model.name"].default)
-    return nest({name: field.default for name, field in fields.items()})

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config.checks import Settings, merged_config
 from multiverse_jax.errors import UserError
+from multiverse_jax.storage import user_path
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -50,7 +51,7 @@ def load_config(
     if not source or not (variant.isidentifier() or variant == ""):
         source, variant = os.fspath(name), ""
     recipes = shipped_recipes()
-    path = recipes.get(source, Path(source).expanduser())
+    path = recipes.get(source, user_path(source))
     if not path.is_file():
         raise UserError(
             f"The config {source} is neither a file nor a shipped name: {', '.join(recipes)}."

@@ -6,8 +6,9 @@ import numbers
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
+
+from multiverse_jax.storage import user_path
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -76,7 +77,7 @@ def _class_numbers(value: Any) -> tuple[int, ...]:
 def _path(value: Any) -> str:
     _require(isinstance(value, str | os.PathLike), value)
     # Absolute, so that a saved config finds its data from any working directory.
-    return str(Path(value).expanduser().absolute()) if value else ""
+    return str(user_path(value).absolute()) if value else ""
 
 
 POSITIVE = real("a number above 0", lambda number: number > 0)

@@ -15,8 +15,12 @@ import filelock
 import platformdirs
 
 from multiverse_jax.errors import explain_os_errors
+from multiverse_jax.storage import user_path
 
-CACHE_REMEDY = "Free some space, or choose another folder with --config.data.cache_dir=DIR."
+CACHE_REMEDY = (
+    "Free some space, or choose another folder with --config.data.cache_dir=DIR or "
+    "$MULTIVERSE_JAX_CACHE."
+)
 _MANIFEST = "manifest.json"
 # The coarsest clock among common file systems, FAT's.
 _CLOCK_TICK_NS = 2_000_000_000
@@ -27,7 +31,7 @@ logger = logging.getLogger(__name__)
 def cache_root(cache_dir: str = "") -> Path:
     """`cache_dir`, else $MULTIVERSE_JAX_CACHE, else the user's cache folder."""
     chosen = cache_dir or os.environ.get("MULTIVERSE_JAX_CACHE")
-    return Path(chosen or platformdirs.user_cache_dir("multiverse_jax")).expanduser().absolute()
+    return user_path(chosen or platformdirs.user_cache_dir("multiverse_jax")).absolute()
 
 
 def digest_of(*values: Any) -> str:

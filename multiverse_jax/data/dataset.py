@@ -1,6 +1,7 @@
 """Decoded data, as training and evaluation see it."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -38,6 +39,23 @@ class Target:
     pairs: Pairs | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Lineage:
+    """How a model recognises its training data later, wherever that has moved.
+
+    Attributes:
+        fingerprint: Of the files.
+        digest: Of the decoded splits.
+        class_names: All the data's classes, held-out ones included.
+        own_copy: Whether the user supplied the data, so that no download can stand in for it.
+    """
+
+    fingerprint: str = ""
+    digest: str = ""
+    class_names: Sequence[str] = ()
+    own_copy: bool = True
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     """Everything a run reads. `digest` identifies the decoded content, wherever it came from."""
@@ -49,3 +67,4 @@ class Dataset:
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     digest: str
+    lineage: Lineage

@@ -18,7 +18,7 @@ from multiverse_jax.data.sources.source import Images
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 1
+_FORMAT = 2
 _CHUNK_BYTES = 8 << 20
 
 
@@ -42,6 +42,7 @@ class Plan:
     class_names: tuple[str, ...]
     geometry: Geometry
     arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    source_classes: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Decoded:
     class_names: tuple[str, ...]
     geometry: Geometry
     arrays: Mapping[str, np.ndarray]
+    source_classes: tuple[str, ...]
     mean: tuple[float, ...]
     std: tuple[float, ...]
     digest: str
@@ -78,6 +80,7 @@ def decode_once(root: Path, key: Any, plan: Callable[[], Plan]) -> Decoded:
         class_names=tuple(about["class_names"]),
         geometry=Geometry(*about["geometry"]),
         arrays={name: np.load(folder / f"{name}.npy") for name in about["arrays"]},
+        source_classes=tuple(about["source_classes"]),
         mean=tuple(about["mean"]),
         std=tuple(about["std"]),
         digest=about["digest"],
@@ -114,6 +117,7 @@ def _write(plan: Plan, folder: Path) -> dict[str, Any]:
         "class_names": plan.class_names,
         "geometry": [*shape, plan.geometry.crop],
         "arrays": list(plan.arrays),
+        "source_classes": plan.source_classes,
         "mean": mean.tolist(),
         "std": std.tolist(),
         "digest": digest_of(content, shape, plan.class_names),

@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -57,22 +58,26 @@ def stored_shape(path: Encoded) -> tuple[int, int, int]:
 
 
 def as_images(images: np.ndarray | Sequence[Encoded], geometry: Geometry) -> np.ndarray:
-    """A model's uint8 (N, H, W, C) input, from an array or from paths.
-
-    An array that has the model's shape already is taken as it is, without the crop.
-    """
-    if isinstance(images, str | os.PathLike):
-        return decode_images([images], geometry)
+    """A model's uint8 (N, H, W, C) input, from an array, paths or Pillow images."""
+    if isinstance(images, str | os.PathLike | Image.Image):
+        images = [images]
     if not hasattr(images, "shape") or np.asarray(images).dtype.kind in "UO":
         items = list(images)
         if all(isinstance(item, str | os.PathLike | bytes) for item in items):
             return decode_images(items, geometry)
-        return np.concatenate([as_images(np.asarray(item)[None], geometry) for item in items])
+        return np.concatenate([_as_image(item, geometry) for item in items])
     array = np.asarray(images)
-    if array.shape[1:] == geometry.image_shape and array.dtype == np.uint8:
-        return array
-    array = check_pixels(array, "The array of images")
-    return array if array.shape[1:] == geometry.image_shape else fit_pixels(array, geometry)
+    if array.shape[1:] != geometry.image_shape or array.dtype != np.uint8:
+        array = check_pixels(array, "The array of images")
+    return fit_pixels(array, geometry)
+
+
+def _as_image(item: Any, geometry: Geometry) -> np.ndarray:
+    if isinstance(item, Image.Image):
+        return _fit(ImageOps.exif_transpose(item), geometry)[None]
+    return as_images(
+        item if isinstance(item, str | os.PathLike) else np.asarray(item)[None], geometry
+    )
 
 
 def check_pixels(array: np.ndarray, name: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.cache import cache_root, digest_of
-from multiverse_jax.data.dataset import Dataset, Pairs, Split, Target
+from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Split, Target
 from multiverse_jax.data.decoded import Decoded, decode_once
 from multiverse_jax.data.pairs import read_pairs
 from multiverse_jax.data.planning import TRAINING_FIELDS, plan_evaluation, plan_training
@@ -22,6 +22,7 @@ from multiverse_jax.data.target import (
     refuse_trained_images,
 )
 from multiverse_jax.errors import UserError
+from multiverse_jax.storage import user_path
 
 __all__ = ["load_dataset", "load_labelled", "load_target", "refuse_overlap"]
 
@@ -37,9 +38,7 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = N
     origin = locate_training_data(config, root) if arrays is None else arrays_origin(arrays)
     # Located first, so that a mistyped path does not wait for the training set to be decoded.
     target_origin = locate(config.target_path, root) if config.target_path else None
-    settings = {field: getattr(config, field) for field in TRAINING_FIELDS}
-    key = "training", origin.kind, origin.fingerprint, settings
-    data = decode_once(root, key, lambda: plan_training(origin, config))
+    data = _decode_training(origin, config)
 
     held_out = target = None
     if target_origin:
@@ -51,6 +50,7 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = N
         held_out = _decode_target(origin, config.target_classes, "", data.geometry, config)
         target = _as_target(held_out)
 
+    own_copy = arrays is not None or bool(config.path)
     shape, crop = data.geometry.image_shape, data.geometry.crop
     return Dataset(
         train=data.splits["train"],
@@ -60,49 +60,82 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = N
         class_names=data.class_names,
         preprocessing=Preprocessing(*shape, crop, config.standardize, data.mean, data.std),
         digest=digest_of(data.digest, held_out and held_out.digest),
+        lineage=Lineage(origin.fingerprint, data.digest, data.source_classes, own_copy),
     )
 
 
-def load_labelled(
-    path: str | Path, preprocessing: Geometry, class_names: Sequence[str], data_config: ConfigDict
-) -> Split:
-    """The test images at `path`, or all of them if it has no splits, as a model needs them.
+def load_held_out(data_config: ConfigDict, lineage: Lineage) -> tuple[str, Split]:
+    """The test split of a model's training data, or else its validation split, and which it is."""
+    if lineage.own_copy and not data_config.path:
+        raise UserError("This model does not record where its data is. Give --data=PATH.")
+    origin = locate_training_data(data_config, cache_root(data_config.cache_dir))
+    return _held_out(origin, data_config, lineage)
 
-    `data_config` is the data section that the model was trained with.
+
+def load_labelled(
+    path: str | Path,
+    preprocessing: Geometry,
+    class_names: Sequence[str],
+    data_config: ConfigDict,
+    lineage: Lineage,
+) -> tuple[str, Split]:
+    """The images at `path` that a model can be scored on, and the name of their split.
+
+    Its own training data is split as it was for training. Other data without splits is "all".
     """
     root = cache_root(data_config.cache_dir)
     origin = locate(path, root)
+    if origin.fingerprint == lineage.fingerprint:
+        return _held_out(origin, data_config, lineage)
     geometry = Geometry(*preprocessing.image_shape, preprocessing.crop)
-    held_out = sorted(set(data_config.target_classes))
-    key = "labelled", origin.kind, origin.fingerprint, vars(geometry), list(class_names), held_out
-    data = decode_once(root, key, lambda: plan_evaluation(origin, geometry, class_names, held_out))
-    return data.splits["test"]
+    names = list(class_names), list(lineage.class_names)
+    key = "labelled", origin.kind, origin.fingerprint, vars(geometry), names
+    data = decode_once(root, key, lambda: plan_evaluation(origin, geometry, *names))
+    (named_split,) = data.splits.items()
+    return named_split
 
 
 def load_target(
-    path: str | Path, pairs_path: str, preprocessing: Geometry, data_config: ConfigDict
+    path: str | Path,
+    pairs_path: str,
+    preprocessing: Geometry,
+    data_config: ConfigDict,
+    lineage: Lineage,
 ) -> Target:
     """The images at `path` for verification: those of the pairs file, if there is one.
 
     Of the data that the model was trained on, only its held-out classes are taken.
     """
     origin = locate(path, cache_root(data_config.cache_dir))
-    trained_on = _is_training_data(origin, Path(path), data_config)
-    if trained_on and not data_config.target_classes and not pairs_path:
+    trained_on = origin.fingerprint == lineage.fingerprint or (
+        origin.source.named and origin.source.class_names == tuple(lineage.class_names)
+    )
+    if trained_on and not data_config.target_classes:
         raise UserError(
             f"The model was trained on the classes of {origin.name}, so this would not measure "
             "transfer. Give other classes, or train with --config.data.target_classes."
         )
-    other_people = origin.kind == "folder" and set(origin.source.parts) == {"train"}
-    classes = () if other_people and not trained_on else data_config.target_classes
+    classes = data_config.target_classes if trained_on else ()
     return _as_target(_decode_target(origin, classes, pairs_path, preprocessing, data_config))
 
 
-def _is_training_data(origin: Origin, path: Path, config: ConfigDict) -> bool:
-    if origin.kind == config.name:
-        return True
-    trained = Path(config.path).expanduser()
-    return bool(config.path) and trained.resolve() == path.expanduser().resolve()
+def _decode_training(origin: Origin, config: ConfigDict) -> Decoded:
+    settings = {field: getattr(config, field) for field in TRAINING_FIELDS}
+    key = "training", origin.kind, origin.fingerprint, settings
+    return decode_once(cache_root(config.cache_dir), key, lambda: plan_training(origin, config))
+
+
+def _held_out(origin: Origin, config: ConfigDict, lineage: Lineage) -> tuple[str, Split]:
+    data = _decode_training(origin, config)
+    if data.digest != lineage.digest:
+        raise UserError(
+            f"{origin.name} has changed since training, so its test split may hold images that "
+            "were trained on. Give test images with --data=PATH."
+        )
+    for name in ("test", "validation"):
+        if name in data.splits:
+            return name, data.splits[name]
+    raise UserError(f"The model was trained on all of {origin.name}. Give others with --data=PATH.")
 
 
 def _decode_target(
@@ -113,7 +146,7 @@ def _decode_target(
     key = "target", origin.kind, origin.fingerprint, vars(geometry)
     if not pairs_path:
         return decode_once(root, (key, classes), lambda: plan_classes(origin, geometry, classes))
-    file = Path(pairs_path).expanduser()
+    file = user_path(pairs_path)
     pairs, folds = read_pairs(file)
     protocol = [(pair.first, pair.second) for pair in pairs], folds.tolist()
     return decode_once(

@@ -79,8 +79,8 @@ def _folds(same: np.ndarray, counts: list[int], path: Path) -> np.ndarray:
             f"The header of {path} promises {promised:,} matched and {promised:,} mismatched "
             f"pairs, but it has {matched:,} and {mismatched:,}. Restore the file or fix the header."
         )
-    if not matched or not mismatched:
-        raise UserError(f"{path} needs both matched and mismatched pairs. {_FORMAT}")
+    if min(matched, mismatched) < 2:
+        raise UserError(f"{path} needs both matched and mismatched pairs, two or more of each.")
     count = counts[0] if len(counts) == 2 and counts[0] > 1 else min(_FOLDS, matched, mismatched)
     folds = np.empty(len(same), np.int32)
     folds[same] = np.arange(matched) * count // matched

@@ -61,24 +61,24 @@ def plan_training(origin: Origin, config: ConfigDict) -> Plan:
 
     if untrained := sorted(set(range(len(kept))) - set(splits["train"].labels.tolist())):
         logger.warning("No training images of %s.", listed([class_names[n] for n in untrained]))
-    return Plan(splits, class_names, _choose_geometry(splits["train"].images, config))
+    geometry = _choose_geometry(splits["train"].images, config)
+    return Plan(splits, class_names, geometry, source_classes=source.class_names)
 
 
 def plan_evaluation(
-    origin: Origin, geometry: Geometry, class_names: Sequence[str], held_out: Sequence[int]
+    origin: Origin, geometry: Geometry, class_names: Sequence[str], source_classes: Sequence[str]
 ) -> Plan:
-    """The test images, labelled by their place in a model's `class_names`."""
+    """The test images, labelled by their place in a model's `class_names`.
+
+    Those of the other `source_classes`, which the model held out, are left out.
+    """
     source, part = origin.source, evaluation_part(origin)
-    numbers = {name: number for number, name in enumerate(class_names)}
+    numbers = dict.fromkeys(source_classes, -1) | {name: n for n, name in enumerate(class_names)}
     if not source.named and not all(name.isdecimal() for name in class_names):
         # Bare labels count the classes as the training data did, before any was held out.
-        original = [n for n in range(len(class_names) + len(held_out)) if n not in held_out]
-        numbers = {str(label): number for number, label in enumerate(original)}
-    unknown = [
-        source.class_names[label]
-        for label in np.unique(part.labels).tolist()
-        if source.class_names[label] not in numbers and label not in held_out
-    ]
+        numbers = {str(label): numbers[name] for label, name in enumerate(source_classes)}
+    present = [source.class_names[label] for label in np.unique(part.labels).tolist()]
+    unknown = [name for name in present if name not in numbers]
     if unknown:
         raise UserError(
             f"The model does not know these classes in {origin.name}: {listed(unknown)}. "
@@ -88,7 +88,8 @@ def plan_evaluation(
     rows = np.flatnonzero(labels >= 0)
     if not len(rows):
         raise UserError(f"{origin.name} has only the model's held-out classes. Use verify on it.")
-    return Plan({"test": Selection(part.images, rows, labels[rows])}, tuple(class_names), geometry)
+    split = next((name for name in ("test", "validation") if name in source.parts), "all")
+    return Plan({split: Selection(part.images, rows, labels[rows])}, tuple(class_names), geometry)
 
 
 def evaluation_part(origin: Origin) -> Part:

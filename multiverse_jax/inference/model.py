@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.images import as_images
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError
@@ -31,7 +32,7 @@ MOST_AVERAGED_PATHS = 256
 class Model:
     """What `train` and `load` return.
 
-    Images are uint8 arrays (N, H, W, C), or paths of image files. `copies` says how layers with
+    Images are uint8 arrays (N, H, W, C), paths of files, or Pillow images. `copies` says how layers with
     copies are used:
 
     - "weights": their averaged weights, at the cost of an ordinary network.
@@ -43,12 +44,14 @@ class Model:
         variables: For `classifier.apply`.
         class_names: In the order of the probabilities.
         preprocessing: The size of its input and how that is standardised.
+        lineage: How it recognises its training data.
     """
 
     config: ConfigDict
     variables: Variables
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
+    lineage: Lineage = dataclasses.field(default_factory=Lineage)
 
     def __repr__(self) -> str:
         return (
@@ -73,19 +76,22 @@ class Model:
 
     def predict(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """Probabilities (N, classes)."""
-        return np.exp(np.concatenate([log_p for _, log_p in self.batches(images, copies)]))
+        batches = self.batches(as_images(images, self.preprocessing), copies)
+        return np.exp(np.concatenate([log_p for _, log_p in batches]))
 
     def embed(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """The representation (N, D) that the head sees."""
+        return self.embed_decoded(as_images(images, self.preprocessing), copies)
+
+    def embed_decoded(self, images: np.ndarray, copies: CopyRule = "weights") -> np.ndarray:
         if copies == "probabilities":
             raise UserError('Embeddings have no probabilities. Use copies="weights" or one path.')
         return np.concatenate([embeddings for embeddings, _ in self.batches(images, copies)])
 
     def batches(
-        self, images: Images, copies: CopyRule = "weights"
+        self, images: np.ndarray, copies: CopyRule = "weights"
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Embeddings and log-probabilities a batch at a time, for results too large to hold."""
-        images = as_images(images, self.preprocessing)
+        """Embeddings and log-probabilities, a batch at a time, of images that are decoded."""
         if copies != "probabilities":
             for embeddings, log_p in self.forward(images, self._path(copies)):
                 yield embeddings, log_p[:, 0]

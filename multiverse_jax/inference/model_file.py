@@ -11,6 +11,7 @@ from flax import traverse_util
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.config.identity import without_paths
+from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError, refuse_newer_format
 from multiverse_jax.inference.model import Model
@@ -29,6 +30,7 @@ def write_model(model: Model, path: Path) -> None:
         "config": without_paths(model.config).to_dict(),
         "class_names": model.class_names,
         "preprocessing": dataclasses.asdict(model.preprocessing),
+        "lineage": dataclasses.asdict(model.lineage),
     }
     header["sha256"] = digest_arrays(arrays, json.dumps(header, sort_keys=True))
     write_atomically(path, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(header)}))
@@ -52,4 +54,5 @@ def read_model(path: Path) -> Model:
         traverse_util.unflatten_dict(arrays, sep="/"),
         tuple(header["class_names"]),
         Preprocessing(**header["preprocessing"]),
+        Lineage(**header["lineage"]),
     )

@@ -82,7 +82,7 @@ def verify(
     false_accept_rate: float = 0.01,
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """Same-or-not figures on the target's own pairs, or on drawn ones, and the pairs' scores."""
-    embeddings = model.embed(target.images, copies)
+    embeddings = model.embed_decoded(target.images, copies)
     first, second, same, folds = (
         dataclasses.astuple(target.pairs) if target.pairs else draw_pairs(target.labels)
     )

@@ -8,6 +8,8 @@ from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
 
 # Each 3×3 layer's (filters as a multiple of `maps`, side of the max pool after it).
 LAYERS = {"conv1": (1, 2), "conv2": (2, 2), "conv3": (4, 2), "conv4": (4, 1)}
+# Under batch norm, small initial weights are overwritten sooner, and so copies come to agree.
+KERNEL_INIT = nn.initializers.variance_scaling(1 / 6, "fan_in", "normal")
 
 
 class SmallConvNet(Trunk):
@@ -27,6 +29,8 @@ class SmallConvNet(Trunk):
     def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
         x = images
         for name, (multiple, pool) in LAYERS.items():
-            x = self.conv(name, x, multiple * self.maps, 3, path, pool=pool)
+            x = self.conv(
+                name, x, multiple * self.maps, 3, path, pool=pool, kernel_init=KERNEL_INIT
+            )
             x = nn.relu(batch_norm(x, train, name=f"{name}_norm"))
         return x.mean(axis=(1, 2))

@@ -1,14 +1,13 @@
 """What this machine can hold and compute, asked before anything is allocated."""
 
-import contextlib
 import logging
 from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 from jax.sharding import Mesh
 
+from multiverse_jax.devices import host_bytes
 from multiverse_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -20,15 +19,7 @@ _MOST_HOST_BYTES_FOR_DATA = 2**30
 def device_bytes(mesh: Mesh) -> int:
     """The memory of one device. CPU devices share the host's."""
     stats = mesh.local_devices[0].memory_stats() or {}
-    return stats.get("bytes_limit") or _host_bytes() // len(mesh.local_devices)
-
-
-def _host_bytes() -> int:
-    total = psutil.virtual_memory().total
-    # A container's limit; the file is absent outside one and says "max" where there is none.
-    with contextlib.suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total
+    return stats.get("bytes_limit") or host_bytes() // len(mesh.local_devices)
 
 
 def tree_bytes(tree: Any) -> int:

@@ -62,7 +62,9 @@ class _Loop:
 
     def model(self, variables: Variables) -> Model:
         dataset = self.plan.dataset
-        return Model(self.plan.config, variables, dataset.class_names, dataset.preprocessing)
+        return Model(
+            self.plan.config, variables, dataset.class_names, dataset.preprocessing, dataset.lineage
+        )
 
     def run(self, folder: RunFolder) -> None:
         plan, progress = self.plan, self.progress

@@ -53,17 +53,30 @@ class Plan:
         return stream_feed(self.dataset.train, self.order, self.mesh, steps, read_ahead)
 
 
-def make_plan(config: ConfigDict, dataset: Dataset) -> Plan:
-    train, image_shape = config.train, dataset.preprocessing.image_shape
+def count_steps(config: ConfigDict, dataset: Dataset) -> int:
+    train = config.train
+    return train.steps or train.epochs * (len(dataset.train) // train.batch_size)
+
+
+def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
+    """Refuses sizes that cannot work on any machine, and returns the state's shapes.
+
+    It uses no device.
+    """
     model = build_model(config, len(dataset.class_names))
     _check_sizes(config, dataset, model.trunk.smallest_image)
+    image_shape, total_steps = dataset.preprocessing.image_shape, count_steps(config, dataset)
+    return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))
+
+
+def make_plan(config: ConfigDict, dataset: Dataset) -> Plan:
+    template = check_feasible(config, dataset)
+    train, image_shape = config.train, dataset.preprocessing.image_shape
+    model, total_steps = build_model(config, len(dataset.class_names)), count_steps(config, dataset)
+    order = BatchOrder(len(dataset.train), train.batch_size, config.seed)
+    mesh = batch_mesh(train.batch_size, jax.devices())
     if train.precision == "bfloat16":
         capacity.warn_if_bfloat16_is_slow()
-    order = BatchOrder(len(dataset.train), train.batch_size, config.seed)
-    total_steps = train.steps or train.epochs * order.steps_per_epoch
-    mesh = batch_mesh(train.batch_size, jax.devices())
-
-    template = jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))
     # Beside the state there are its gradients, and its copy for a checkpoint.
     needed = 3 * capacity.tree_bytes(template)
     capacity.require_memory(needed, mesh, "This model", "Make it smaller, as with model.maps.")
@@ -110,8 +123,10 @@ def _check_sizes(config: ConfigDict, dataset: Dataset, smallest_image: int) -> N
 
 
 def _must_stream(feed: str, data_bytes: int, used: int, mesh: Mesh) -> bool:
+    if jax.process_count() > 1:
+        return True
     if feed == "auto":
-        return jax.process_count() > 1 or not capacity.data_fits(data_bytes, used, mesh)
+        return not capacity.data_fits(data_bytes, used, mesh)
     if feed == "device":
         capacity.require_memory(data_bytes + used, mesh, "The data", "Set train.feed=stream.")
     return feed == "stream"

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
+from multiverse_jax.config import checked_config
 from multiverse_jax.models.classifier import Classifier, Variables
 from multiverse_jax.training.optimizer import make_optimizer
 
@@ -32,6 +33,7 @@ def create_state(
     config: ConfigDict, model: Classifier, image_shape: tuple[int, int, int], total_steps: int
 ) -> TrainState:
     """The state at step 0, drawn from `config.seed`, for images of (height, width, channels)."""
+    config = checked_config(config)
 
     # Under jit the forward pass that `init` makes is never run.
     @jax.jit

@@ -93,7 +93,10 @@ def test_list_shows_recipes_and_fields(printed):
         (["train", "--config=digits", "--config.model.layers"], "whole number"),
         (["train", "--config=digits", "--hosts=2"], "--coordinator"),
         (["train", "--config=custom"], "--config.data.path"),
-        (["evaluate", "nowhere"], "There is no nowhere"),
+        (["evaluate", "nowhere"], "nowhere: No such file"),
+        (["evaluate", "~nobody-at-all"], "No such file"),
+        (["train", "--config=digits", "--workdir=" + "x" * 300], "name too long"),
+        (["train", "--config=digits", "--cpu-devices=0"], "from 1 to 256"),
         (["evaluate", "nowhere", "--copies=a=b"], "--copies"),
     ],
 )

@@ -7,11 +7,11 @@ import tarfile
 import numpy as np
 from PIL import Image
 
-from multiverse_jax.config import default_config
+from multiverse_jax.config import make_config
 
 
 def data_config(path="", name="custom", **fields):
-    config = default_config().data
+    config = make_config({}).data
     config.update(name=name, path=str(path), **fields)
     return config
 

@@ -91,3 +91,12 @@ def test_standardising_by_image_guards_flat_images():
 def test_preprocessing_survives_json():
     original = Preprocessing(8, 8, 3, 0.5, "channel", (0.1, 0.2, 0.3), (1.0, 2.0, 3.0))
     assert {Preprocessing(**json.loads(json.dumps(dataclasses.asdict(original))))} == {original}
+
+
+def test_arrays_and_pillow_images_are_treated_as_files_are(tmp_path):
+    image = Image.fromarray(pixels(1)[0]).quantize(16)
+    image.save(tmp_path / "palette.png")
+    geometry = Geometry(8, 8, 3, crop=0.5)
+    expected = as_images([tmp_path / "palette.png"], geometry)
+    for given in (image, [image], np.asarray(image.convert("RGB"))[None]):
+        np.testing.assert_array_equal(as_images(given, geometry), expected)

@@ -1,7 +1,9 @@
+import shutil
+
 import numpy as np
 import pytest
 
-from multiverse_jax.data.loading import load_dataset, load_labelled, load_target
+from multiverse_jax.data.loading import load_dataset, load_held_out, load_labelled, load_target
 from multiverse_jax.errors import UserError
 from tests.data import samples
 from tests.data.samples import data_config
@@ -34,21 +36,55 @@ def test_target_classes_leave_training_and_evaluation(tmp_path, names):
     assert dataset.class_names == (("b", "d") if names else ("1", "3"))
     np.testing.assert_array_equal(dataset.test.images, data["x_test"][1::2])
     np.testing.assert_array_equal(dataset.target.images, data["x_test"][0::2])
-    target = load_target(path, "", dataset.preprocessing, config)
+    target = load_target(path, "", dataset.preprocessing, config, dataset.lineage)
     np.testing.assert_array_equal(target.images, dataset.target.images)
     np.savez(tmp_path / "unnamed.npz", **data)
     for file in (path, tmp_path / "unnamed.npz"):
-        split = load_labelled(file, dataset.preprocessing, dataset.class_names, config)
+        _, split = labelled(file, dataset, config)
         assert split.labels.tolist() == dataset.test.labels.tolist() == [0, 1] * 3
 
 
-def test_evaluation_refuses_unknown_classes(tmp_path):
+def labelled(path, dataset, config):
+    return load_labelled(path, dataset.preprocessing, dataset.class_names, config, dataset.lineage)
+
+
+def test_evaluation_refuses_an_unknown_class_even_in_a_held_out_position(tmp_path):
+    samples.write_folder(tmp_path / "set", ["ant", "bee", "cat", "dog"])
+    samples.write_folder(tmp_path / "other", ["ant", "antt", "dog"])
+    config = data_config(tmp_path / "set", target_classes=(1, 2))
+    with pytest.raises(UserError, match=r"does not know.*antt"):
+        labelled(tmp_path / "other", load_dataset(config), config)
+
+
+def test_training_images_are_never_scored_as_test_images(tmp_path):
     samples.write_folder(tmp_path / "set", ["cat", "emu"])
-    dataset = load_dataset(data_config(tmp_path / "set"))
-    with pytest.raises(UserError, match=r"does not know.*emu"):
-        load_labelled(tmp_path / "set", dataset.preprocessing, ("cat", "dog"), data_config())
+    config = data_config(tmp_path / "set")
+    dataset, moved = load_dataset(config), shutil.copytree(tmp_path / "set", tmp_path / "moved")
+    for name, split in (load_held_out(config, dataset.lineage), labelled(moved, dataset, config)):
+        assert name == "test"
+        np.testing.assert_array_equal(split.images, dataset.test.images)
+
+    samples.write_folder(tmp_path / "set", ["cat"], each=6, seed=1)
+    with pytest.raises(UserError, match="has changed since training"):
+        load_held_out(config, dataset.lineage)
+    assert labelled(tmp_path / "set", dataset, config)[0] == "all"
+    with pytest.raises(UserError, match="Give --data"):
+        load_held_out(data_config(name="svhn"), dataset.lineage)
+
+
+def test_verification_knows_the_training_data_by_its_content(tmp_path):
+    for name, classes in {"own": 4, "copy": 4, "new": 6}.items():
+        np.savez(tmp_path / f"{name}.npz", **samples.arrays(classes))
+
+    def target(name, **fields):
+        config = data_config(tmp_path / "own.npz", **fields)
+        dataset = load_dataset(config)
+        return load_target(tmp_path / name, "", dataset.preprocessing, config, dataset.lineage)
+
     with pytest.raises(UserError, match="trained on"):
-        load_target(tmp_path / "set", "", dataset.preprocessing, data_config(tmp_path / "set"))
+        target("copy.npz")
+    assert target("copy.npz", target_classes=(1, 2)).class_names == ("1", "2")
+    assert len(target("new.npz", target_classes=(1, 2)).class_names) == 6
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.loading import load_target
 from multiverse_jax.data.pairs import read_pairs
 from multiverse_jax.data.preprocessing import Geometry
@@ -17,7 +18,9 @@ def load(tmp_path):
     def load(text):
         (tmp_path / "pairs.txt").write_bytes(text.encode())
         pairs = str(tmp_path / "pairs.txt")
-        return load_target(tmp_path / "set", pairs, Geometry(8, 8, 3), samples.data_config())
+        return load_target(
+            tmp_path / "set", pairs, Geometry(8, 8, 3), samples.data_config(), Lineage()
+        )
 
     load.images = samples.write_folder(tmp_path / "set" / "lfw", ["Al", "Ann", "Bo"], each=3)
     return load

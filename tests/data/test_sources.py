@@ -138,7 +138,9 @@ def test_a_class_missing_from_one_split_shifts_no_number(tmp_path):
     assert dataset.test.labels.tolist() == [2, 2]
     np.testing.assert_array_equal(dataset.test.images, images)
     names = ("train", "dog")
-    split = load_labelled(tmp_path / "set" / "test", dataset.preprocessing, names, data_config())
+    _, split = load_labelled(
+        tmp_path / "set" / "test", dataset.preprocessing, names, data_config(), dataset.lineage
+    )
     assert split.labels.tolist() == [0, 0]
 
 

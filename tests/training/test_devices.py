@@ -85,7 +85,7 @@ def test_streaming_gives_the_same_run(tiny_run, new_run):
 
 
 def test_data_beyond_memory_is_streamed(monkeypatch):
-    monkeypatch.setattr(capacity.psutil, "virtual_memory", lambda: SimpleNamespace(total=10**8))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10**8))
     mesh = batch_mesh(2, jax.devices())
     assert capacity.data_fits(10**7, used=10**7, mesh=mesh)
     assert not capacity.data_fits(10**7, used=4 * 10**7, mesh=mesh)

@@ -1,9 +1,11 @@
 """Whatever stops a run, the same command finishes it as if nothing had happened."""
 
+import contextlib
 import os
 import resource
 import shutil
 import signal
+import sys
 
 import chex
 import jax
@@ -173,3 +175,17 @@ def test_divergence_stops_with_advice_and_keeps_good_checkpoints(new_run):
         chex.assert_tree_all_finite(saved)
     assert not new_run.folder.model_file.exists()
     assert "NaN" not in new_run.folder.metrics_file.read_text()
+
+
+def test_a_signal_that_also_closes_the_log_pipe_still_saves(new_run, monkeypatch):
+    reader, writer = os.pipe()
+
+    def interrupt_pipeline():
+        os.close(reader)
+        signal.raise_signal(signal.SIGINT)
+        print("the progress bar", file=sys.stderr, flush=True)
+
+    at_step(monkeypatch, 2, interrupt_pipeline)
+    with os.fdopen(writer, "w") as pipe, contextlib.redirect_stderr(pipe):
+        assert main(new_run.command()) == 130
+    assert new_run.checkpoints() == ["4"]

@@ -28,7 +28,10 @@ def arrays_origin(arrays: Mapping[str, np.ndarray]) -> Origin:
         raise UserError(f"Give the data as a dict with {_LAYOUT}, not a {type(arrays).__name__}.")
     if unknown := sorted(set(arrays) - KEYS):
         raise UserError(f"Unknown array {unknown[0]!r} in {name}. Give {_LAYOUT}.")
-    loaded = {key: np.asarray(array) for key, array in arrays.items()}
+    try:
+        loaded = {key: np.asarray(array) for key, array in arrays.items()}
+    except ValueError as error:
+        raise UserError(f"The images in {name} differ in size. Resize them to one.") from error
     source = read_arrays(loaded, name)
     content = hashlib.sha256(repr((source.class_names, source.named)).encode())
     for split, part in sorted(source.parts.items()):

@@ -13,6 +13,7 @@ from multiverse_jax.data.sources.source import Origin
 from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_origin
 from multiverse_jax.data.sources.tfds import find_prepared, prepare
 from multiverse_jax.errors import UserError, explain_os_errors
+from multiverse_jax.storage import user_path
 
 
 def locate_training_data(config: ConfigDict, root: Path) -> Origin:
@@ -107,7 +108,7 @@ def _find_npz(path: Path, root: Path) -> Origin | None:
 
 
 def _existing(given: str | Path) -> Path:
-    path = Path(given).expanduser().absolute()
+    path = user_path(given).absolute()
     with explain_os_errors(f"read the data at {path}", "Check the path."):
         path.stat()
     return path

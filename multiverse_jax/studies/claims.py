@@ -1,0 +1,76 @@
+"""A paper's claim beside what was measured, and the verdict that follows."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+SUPPORTED, CONTRADICTED, NOT_RESOLVED = "supported", "contradicted", "not resolved"
+NEGATIVE, POSITIVE = (-math.inf, 0.0), (0.0, math.inf)
+
+
+def within(margin: float, centre: float = 0.0) -> tuple[float, float]:
+    return centre - margin, centre + margin
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """A claim that some quantity lies in a range.
+
+    It is supported if the quantity's 95% interval over seeds lies wholly inside that range,
+    contradicted if it lies wholly outside, and otherwise not resolved.
+
+    Attributes:
+        statement: What the paper says.
+        quantity: What is measured to test it.
+        samples: Its value for each seed.
+        expected: The range, without its ends.
+
+    >>> Claim("Depth helps.", "change in error", [-1.0, -1.2, -0.9], NEGATIVE).verdict
+    'supported'
+    >>> Claim("Depth helps.", "change in error", [-1.0, 0.3, -0.2], NEGATIVE).verdict
+    'not resolved'
+    """
+
+    statement: str
+    quantity: str
+    samples: Sequence[float]
+    expected: tuple[float, float]
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's t interval of the mean. One seed gives none."""
+        from scipy import stats
+
+        count = len(self.samples)
+        if count < 2:
+            return None
+        half = stats.t.ppf(0.975, count - 1) * np.std(self.samples, ddof=1) / math.sqrt(count)
+        return within(float(half), float(np.mean(self.samples)))
+
+    @property
+    def verdict(self) -> str:
+        if not self.interval:
+            return NOT_RESOLVED
+        (low, high), (least, most) = self.interval, self.expected
+        if least < low and high < most:
+            return SUPPORTED
+        return CONTRADICTED if high < least or most < low else NOT_RESOLVED
+
+    @property
+    def expected_text(self) -> str:
+        words = {NEGATIVE: "below 0", POSITIVE: "above 0"}
+        return words.get(self.expected, "{:+g} to {:+g}".format(*self.expected))
+
+    @property
+    def measured_text(self) -> str:
+        if not self.samples:
+            return "no seed is complete"
+        spread = "{:+.2f} to {:+.2f}".format(*self.interval) if self.interval else "no interval"
+        return f"{np.mean(self.samples):+.2f} ({spread}; {len(self.samples)} seed(s))"
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = ("statement", "quantity", "samples", "interval", "verdict")
+        return {name: getattr(self, name) for name in fields}

@@ -1,0 +1,63 @@
+"""How long trials will take on this machine, from a few timed steps."""
+
+import time
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.devices import replicated
+from multiverse_jax.models.classifier import build_model
+from multiverse_jax.training.plan import count_steps, make_plan
+
+# Scoring an image costs about a third of training on it.
+_SCORING_SHARE = 1 / 3
+_SECONDS_OF_TIMING = 2.0
+# Starting Python and JAX, compiling the forward pass, and drawing the report.
+_SECONDS_AROUND_A_TRIAL = 15.0
+
+
+def estimate_seconds(trials: Sequence[tuple[ConfigDict, Dataset]]) -> float:
+    """Times the cheapest, the middle and the dearest trial, and interpolates by operations."""
+    if not trials:
+        return 0.0
+    operations = np.array([_operations(*trial) for trial in trials])
+    order = np.argsort(operations)
+    timed = order[sorted({0, len(order) // 2, len(order) - 1})]
+    timings = np.array([_time(*trials[index]) for index in timed])
+    compiling, per_image = (np.interp(operations, operations[timed], t) for t in timings.T)
+    images = np.array([_images(*trial) for trial in trials])
+    return float(np.sum(_SECONDS_AROUND_A_TRIAL + compiling + images * per_image))
+
+
+def _operations(config: ConfigDict, dataset: Dataset) -> float:
+    model = build_model(config, len(dataset.class_names))
+    model = model.clone(trunk=model.trunk.clone(convolution="reference"))
+    image = jax.ShapeDtypeStruct((1, *dataset.preprocessing.image_shape), np.float32)
+    variables = jax.eval_shape(model.init, jax.random.key(0), image)
+    lowered = jax.jit(model.apply).trace(variables, image).lower(lowering_platforms=("cpu",))
+    return (lowered.cost_analysis() or {}).get("flops", 1.0)
+
+
+def _images(config: ConfigDict, dataset: Dataset) -> float:
+    trained = count_steps(config, dataset) * config.train.batch_size
+    validated = len(dataset.validation or ()) * (1 + trained / len(dataset.train))
+    return trained + _SCORING_SHARE * (validated + len(dataset.train) + len(dataset.test or ()))
+
+
+def _time(config: ConfigDict, dataset: Dataset) -> tuple[float, float]:
+    """Seconds to compile, and seconds for each image trained on."""
+    started = time.perf_counter()
+    plan = make_plan(config, dataset)
+    state = jax.device_put(plan.new_state(), replicated(plan.mesh))
+    compiling, count = time.perf_counter() - started, min(plan.runners)
+    with plan.feed(0) as feed:
+        batch = feed(0, count)
+    durations: list[float] = []
+    while len(durations) < 2 or sum(durations[1:]) < _SECONDS_OF_TIMING:
+        started = time.perf_counter()
+        state, _ = jax.block_until_ready(plan.runners[count](state, batch))
+        durations.append(time.perf_counter() - started)
+    return compiling, float(np.median(durations[1:])) / (count * config.train.batch_size)

@@ -1,0 +1,26 @@
+"""The studies of Littwin and Wolf."""
+
+from multiverse_jax.studies.littwin_wolf import rank, transfer
+from multiverse_jax.studies.study import Study
+
+STUDIES = {
+    "rank": Study(
+        "Rank and bounds against k (Fig. 2, Sections IV and VII)",
+        rank.over_copies,
+        rank.claims_on_copies,
+        rank.pictures_of_copies,
+    ),
+    "regularisation": Study(
+        "Rank against λ and weight decay (Sections V and VII)",
+        rank.over_regularisation,
+        rank.claims_on_regularisation,
+        rank.pictures_of_regularisation,
+    ),
+    "transfer": Study(
+        "Transfer to unseen classes (Tables IV and V)",
+        transfer.rows,
+        transfer.claims,
+        transfer.pictures,
+        transfer.tables,
+    ),
+}

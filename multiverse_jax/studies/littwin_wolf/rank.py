@@ -1,0 +1,161 @@
+"""How the rank of the embedding depends on k, on λ and on weight decay."""
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.reporting import figures
+from multiverse_jax.reporting.page import Picture
+from multiverse_jax.studies.claims import NEGATIVE, Claim, within
+from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
+from multiverse_jax.studies.study import Outcomes, Overrides
+
+K, PENALTY, DECAY = "multiverse.copies", "multiverse.penalty", "train.weight_decay"
+# A change of rank, in percent, that still counts as stable.
+STABLE_WITHIN_PERCENT = 10
+_COPIES_FOR_REGULARISATION = 5
+_RANKS = {"effective_rank": "as it is", "centred_effective_rank": "centred"}
+
+
+def with_copies(base: ConfigDict, copies: int) -> Overrides:
+    """Copies in the head, over an embedding, which a trunk without one is given."""
+    return {K: copies, "multiverse.at": ("head",), "model.embedding": base.model.embedding or 100}
+
+
+def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
+    counts = (1, 2, 3, 5, 7, 10, 15) if scale == "paper" else (1, 3, 5, 10, 15)
+    return [with_copies(base, copies) for copies in counts]
+
+
+def over_regularisation(base: ConfigDict, scale: str) -> list[Overrides]:
+    """Weight decay varies at k = 1 too, to show what it does without any copies."""
+    penalty, decay = base.multiverse.penalty or 3e-3, base.train.weight_decay or 5e-4
+    copied = {**with_copies(base, _COPIES_FOR_REGULARISATION), PENALTY: penalty, DECAY: decay}
+    return [
+        *({**copied, PENALTY: penalty * factor} for factor in (0.25, 1, 4)),
+        *({**copied, K: k, DECAY: decay * f} for k in (copied[K], 1) for f in (0, 1, 4)),
+    ]
+
+
+def _change(outcomes: Outcomes, field: str, first: int, last: int) -> list[float]:
+    """For each seed, the percent change of rank between two of a field's levels, by position."""
+    before, after = (outcomes.levels(field)[index] for index in (first, last))
+
+    def change(seed: Outcomes) -> float:
+        old, new = (seed.where({field: level}).mean("effective_rank") for level in (before, after))
+        return 100 * (new - old) / max(old, 1)
+
+    return outcomes.keep(lambda trial: trial.values[field] in (before, after)).per_seed(change)
+
+
+def _bound_exponent(seed: Outcomes) -> float:
+    copies = [trial.values[K] for trial in seed.trials]
+    return np.polyfit(np.log(copies), np.log(seed.figures("complexity_factor.multiverse")), 1)[0]
+
+
+def claims_on_copies(outcomes: Outcomes) -> list[Claim]:
+    *_, before_last, last = outcomes.levels(K)
+    return [
+        Claim(
+            "Copies lower the rank of the embedding.",
+            f"Percent change of effective rank from k = 1 to {last}",
+            _change(outcomes, K, 0, -1),
+            NEGATIVE,
+        ),
+        Claim(
+            "The rank settles once k is large.",
+            f"Percent change of effective rank from k = {before_last} to {last}",
+            _change(outcomes, K, -2, -1),
+            within(STABLE_WITHIN_PERCENT),
+        ),
+        Claim(
+            "The complexity bound falls as 1/√k.",
+            "Exponent of k in Theorem 1's factor, at the norms that training reached",
+            outcomes.per_seed(_bound_exponent),
+            within(0.1, centre=-0.5),
+        ),
+    ]
+
+
+def _series_of(outcomes: Outcomes, held: str) -> Outcomes:
+    """The trials with copies in which the field `held` has its middle value."""
+    copied = outcomes.where({K: _COPIES_FOR_REGULARISATION})
+    levels = [trial.values[held] for trial in copied.trials]
+    return copied.where({held: max(levels, key=levels.count)}) if levels else copied
+
+
+def claims_on_regularisation(outcomes: Outcomes) -> list[Claim]:
+    penalties, decays = _series_of(outcomes, DECAY), _series_of(outcomes, PENALTY)
+
+    def span(series: Outcomes, field: str) -> str:
+        return f"from {series.levels(field)[0]:g} to {series.levels(field)[-1]:g}"
+
+    return [
+        Claim(
+            "The rank does not depend on λ.",
+            f"Percent change of effective rank as λ goes {span(penalties, PENALTY)}",
+            _change(penalties, PENALTY, 0, -1),
+            within(STABLE_WITHIN_PERCENT),
+        ),
+        Claim(
+            "Weight decay brings the rank down.",
+            f"Percent change of effective rank as weight decay goes {span(decays, DECAY)}",
+            _change(decays, DECAY, 0, -1),
+            NEGATIVE,
+        ),
+    ]
+
+
+def pictures_of_copies(outcomes: Outcomes) -> list[Picture]:
+    by_copies = outcomes.split(K)
+    spectra, axes = figures.new_figure("Eigenvalue, by rank", "Share of the trace")
+    for index, (copies, group) in enumerate(by_copies.items()):
+        with np.load(group.trials[0].folder.evaluation_file) as saved:
+            shares = saved["spectrum"] / max(saved["spectrum"].sum(), 1e-30)
+        style = figures.series(index, label=f"k = {copies}", markevery=0.2)
+        axes.semilogy(np.arange(1, len(shares) + 1), np.maximum(shares, 1e-10), **style)
+    figures.add_legend(axes, 4)
+
+    ranks, axes = figures.new_figure("Copies, k", "Effective rank")
+    for index, (name, label) in enumerate(_RANKS.items()):
+        draw_curve(axes, by_copies, name, **figures.series(index, label=label))
+    axes.set(xticks=list(by_copies), ylim=(0, None))
+    figures.add_legend(axes)
+
+    bounds, axes = figures.new_figure("Copies, k", "Factor of Theorem 1")
+    measured = "complexity_factor.multiverse"
+    draw_curve(axes, by_copies, measured, **figures.series(0, label="at measured norms"))
+    counts = np.array(list(by_copies))
+    fixed = by_copies[counts[0]].mean(measured) * np.sqrt(counts[0] / counts)
+    axes.plot(counts, fixed, label="at fixed norms: 1/√k", **figures.GUIDE)
+    axes.set(xticks=counts, ylim=(0, None))
+    figures.add_legend(axes)
+    return [
+        Picture(
+            "spectra", spectra, "The spectrum of the embedding on validation images; one seed."
+        ),
+        Picture("copies", ranks, f"Eigenvalues that hold 99.9% of the trace. {SEEDS_NOTE}"),
+        Picture("bounds", bounds, f"The head's factor in the complexity bound. {SEEDS_NOTE}"),
+    ]
+
+
+def pictures_of_regularisation(outcomes: Outcomes) -> list[Picture]:
+    copied = f"k = {_COPIES_FOR_REGULARISATION}"
+    panels = {
+        ("penalty", PENALTY, "Penalty, λ"): {copied: _series_of(outcomes, DECAY)},
+        ("decay", DECAY, "Weight decay"): {
+            copied: _series_of(outcomes, PENALTY),
+            "k = 1": outcomes.where({K: 1}),
+        },
+    }
+    pictures = []
+    for (name, field, title), curves in panels.items():
+        figure, axes = figures.new_figure(title, "Effective rank")
+        for index, (label, series) in enumerate(curves.items()):
+            style = figures.series(index, label=label)
+            draw_curve(axes, series.split(field), "effective_rank", **style)
+        if axes.containers:
+            axes.set(ylim=(0, None))
+            axes.locator_params("x", nbins=5)
+            figures.add_legend(axes)
+            pictures.append(Picture(name, figure, SEEDS_NOTE))
+    return pictures

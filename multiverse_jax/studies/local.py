@@ -1,0 +1,66 @@
+"""Running trials on this machine, one on each device."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from multiverse_jax.devices import host_bytes, usable_cores
+from multiverse_jax.studies.trial_process import TrialProcess
+from multiverse_jax.sweeps import SweepFolder
+
+CORES_VARIABLE = "MULTIVERSE_JAX_TRIAL_CORES"
+# About what a small trial takes, with JAX and its compiler loaded.
+_BYTES_FOR_A_TRIAL = 2 * 10**9
+
+# The environment that confines a process to its share of the machine.
+Slot = dict[str, str]
+
+
+def run_locally(folder: SweepFolder, names: Sequence[str], workers: int = 0) -> Iterator[str]:
+    waiting, free = list(names), slots(*_probe_devices(), workers, len(names))
+    running: dict[str, tuple[TrialProcess, Slot]] = {}
+    try:
+        while waiting or running:
+            while waiting and free:
+                name, slot = waiting.pop(0), free.pop(0)
+                running[name] = TrialProcess(folder, name, slot), slot
+            time.sleep(0.2)
+            for name in [
+                name for name, (process, _) in running.items() if process.status is not None
+            ]:
+                process, slot = running.pop(name)
+                process.wait()
+                free.append(slot)
+                yield name
+    finally:
+        for process, _ in running.values():
+            process.ask_to_stop()
+        for process, _ in running.values():
+            process.wait()
+
+
+def slots(platform: str, devices: int, workers: int, trials: int) -> list[Slot]:
+    """One for each GPU or core, or at most `workers`. A TPU is one, since a process claims it all."""
+    if platform == "gpu":
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(devices))))
+        return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible.split(",")[: workers or None]]
+    if platform != "cpu":
+        return [{}]
+    cores = usable_cores()
+    count = min(workers or max(1, host_bytes() // _BYTES_FOR_A_TRIAL), cores, trials)
+    if not hasattr(os, "sched_setaffinity"):
+        return [{"JAX_NUM_CPU_DEVICES": "1"} if count > 1 else {} for _ in range(count)]
+    shares = np.array_split(sorted(os.sched_getaffinity(0)), count)
+    devices_each = {"JAX_NUM_CPU_DEVICES": "1"} if count == cores else {}
+    return [{CORES_VARIABLE: ",".join(map(str, share))} | devices_each for share in shares]
+
+
+def _probe_devices() -> tuple[str, int]:
+    """Asks another process, because one that starts JAX holds on to the accelerators."""
+    code = "import jax; print(jax.default_backend(), jax.local_device_count())"
+    platform, count = subprocess.check_output([sys.executable, "-c", code], text=True).split()[-2:]
+    return platform, int(count)

@@ -1,0 +1,47 @@
+"""A sweep's page: its answer, then each study's claims beside what was measured."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from multiverse_jax.reporting.page import Section, Table, write_page
+from multiverse_jax.reporting.sweep_report import sweep_sections
+from multiverse_jax.studies.catalogue import STUDIES, Finding, findings
+from multiverse_jax.sweeps import SweepFolder
+
+_HEADER = "The paper's claim", "Quantity", "If true", "Measured (95% interval)", "Verdict"
+
+
+def write_sweep_report(path: str | os.PathLike[str]) -> Path:
+    folder = SweepFolder(path)
+    found = findings(folder)
+    names = [finding.name for finding in found]
+    studies = [_section(finding, repeated=names.count(finding.name) > 1) for finding in found]
+    answer, *details = sweep_sections(folder.trials())
+    return write_page(
+        folder.path, f"Sweep {folder.path.resolve().name}", [answer, *studies, *details]
+    )
+
+
+def _section(finding: Finding, repeated: bool) -> Section:
+    study, outcomes, finished = STUDIES[finding.name], finding.outcomes, finding.outcomes.finished
+    prefix = f"{finding.name}-{finding.base}" if repeated else finding.name
+    values = outcomes.trials[0].values
+    text = (
+        f"On {values['data.name']}, from the config {values['name']}: {len(finished.trials)} of "
+        f"{len(outcomes.trials)} trials are finished. A seed counts towards a claim once all the "
+        "trials that the claim compares are."
+    )
+    rows = [
+        (claim.statement, claim.quantity, claim.expected_text, claim.measured_text, claim.verdict)
+        for claim in finding.claims
+    ]
+    tables, pictures = (
+        (study.tables(finished), study.pictures(finished)) if finished.trials else ([], [])
+    )
+    return Section(
+        f"{study.title} [{finding.base}]" if repeated else study.title,
+        text,
+        [Table(_HEADER, rows), *tables],
+        [dataclasses.replace(picture, name=f"{prefix}-{picture.name}") for picture in pictures],
+    )

@@ -1,0 +1,78 @@
+"""What a study is: a list of configs, and what to make of their results."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.reporting.page import Picture, Table
+from multiverse_jax.studies.claims import Claim
+from multiverse_jax.sweeps import Trial
+
+Overrides = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcomes:
+    """Some trials of a study, with every seed."""
+
+    trials: Sequence[Trial]
+
+    def where(self, values: Overrides) -> "Outcomes":
+        return self.keep(lambda t: all(t.values[name] == v for name, v in values.items()))
+
+    def keep(self, condition: Callable[[Trial], bool]) -> "Outcomes":
+        return Outcomes([trial for trial in self.trials if condition(trial)])
+
+    @property
+    def finished(self) -> "Outcomes":
+        return self.keep(lambda trial: trial.status == "finished")
+
+    def levels(self, field: str) -> list[Any]:
+        return sorted({trial.values[field] for trial in self.trials})
+
+    def split(self, field: str) -> dict[Any, "Outcomes"]:
+        return {level: self.where({field: level}) for level in self.levels(field)}
+
+    def figures(self, name: str) -> list[float]:
+        """A result of each trial. A dot leads into a nested one."""
+        keys = name.split(".")
+        return [functools.reduce(operator.getitem, keys, cast(Any, t.result)) for t in self.trials]
+
+    def mean(self, name: str) -> float:
+        return float(np.mean(self.figures(name)))
+
+    def per_seed(self, statistic: Callable[["Outcomes"], float]) -> list[float]:
+        """For each seed whose trials all finished, so that every sample compares the same nets."""
+        seeds = self.split("seed").values()
+        return [float(statistic(seed)) for seed in seeds if seed.finished == seed]
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A named list of trials, and the claims, figures and tables made from their results.
+
+    Attributes:
+        design: From the base config and the scale ("laptop" or "paper"), one seed's trials.
+        claims: Gets all trials.
+        pictures: Gets the finished ones, if there are any. So does `tables`.
+    """
+
+    title: str
+    design: Callable[[ConfigDict, str], Iterable[Overrides]]
+    claims: Callable[[Outcomes], list[Claim]]
+    pictures: Callable[[Outcomes], list[Picture]]
+    tables: Callable[[Outcomes], list[Table]] = lambda outcomes: []
+
+
+def mean_and_range(values: Sequence[float], form: str) -> str:
+    """
+    >>> mean_and_range([0.1, 0.3], ".0%"), mean_and_range([4], ".1f")
+    ('20% (10% to 30%)', '4.0')
+    """
+    spread = f" ({min(values):{form}} to {max(values):{form}})" if len(values) > 1 else ""
+    return f"{np.mean(values):{form}}{spread}"

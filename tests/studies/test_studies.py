@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+import multiverse_jax as mv
+from multiverse_jax.cli.main import main
+from multiverse_jax.storage import write_json
+from multiverse_jax.studies import eigen, littwin_wolf
+from multiverse_jax.studies.catalogue import STUDIES, findings
+from multiverse_jax.studies.claims import NEGATIVE, Claim, within
+from multiverse_jax.studies.report import write_sweep_report
+from multiverse_jax.studies.sweep import Request
+from tests.studies.made_up import eigen_world, littwin_wolf_world, made_up_sweep
+
+PAPERS = [
+    pytest.param("svhn_tied:small", eigen.STUDIES, eigen_world, id="eigen"),
+    pytest.param("cifar100_multiverse:small", littwin_wolf.STUDIES, littwin_wolf_world, id="l&w"),
+]
+
+
+def claims_in(folder):
+    return [claim for finding in findings(folder) for claim in finding.claims]
+
+
+def test_the_interval_is_students():
+    half = 4.302653 / np.sqrt(3)
+    assert Claim("", "", [1, 2, 3], NEGATIVE).interval == pytest.approx((2 - half, 2 + half))
+
+
+@pytest.mark.parametrize(
+    ("samples", "verdict"),
+    [
+        ([0.1, 0.2, 0.0], "supported"),
+        ([3.0, 3.1, 3.2], "contradicted"),
+        ([-3.0, 0.0, 3.0], "not resolved"),
+        ([0.0], "not resolved"),
+        ([], "not resolved"),
+    ],
+)
+def test_no_difference_is_supported_only_by_a_narrow_interval(samples, verdict):
+    assert Claim("", "", samples, within(1)).verdict == verdict
+
+
+@pytest.mark.parametrize(("base", "studies", "world"), PAPERS)
+@pytest.mark.parametrize(("sign", "verdict"), [(1, "supported"), (-1, "contradicted")])
+def test_verdicts_follow_the_results(tmp_path, base, studies, world, sign, verdict):
+    claims = claims_in(made_up_sweep(tmp_path, base, studies, world, sign))
+    assert len(claims) >= 9
+    assert {claim.statement: claim.verdict for claim in claims if claim.verdict != verdict} == {}
+
+
+def test_noise_resolves_nothing(tmp_path):
+    folder = made_up_sweep(tmp_path, "svhn_tied:small", ["layers"], eigen_world, sign=0)
+    assert {claim.verdict for claim in claims_in(folder)} == {"not resolved"}
+
+
+def test_a_seed_with_a_missing_trial_is_left_out_but_divergence_counts_against_an_init(tmp_path):
+    folder = made_up_sweep(tmp_path, "svhn_tied:small", ["initialisation"], eigen_world, sign=0)
+    deep = [trial for trial in folder.trials() if trial.values["model.layers"] == 16]
+    for trial in deep:
+        if trial.values["model.stack_init"] == "gaussian" and trial.values["seed"] < 2:
+            trial.folder.result_file.unlink()
+            if trial.values["seed"] == 0:
+                write_json(trial.folder.divergence_file, {"message": ""})
+    assert claims_in(folder)[0].samples == pytest.approx([60, 0], abs=1)
+
+
+@pytest.mark.parametrize(("base", "studies", "world"), PAPERS)
+def test_the_report_shows_each_study_even_with_trials_missing(tmp_path, base, studies, world):
+    folder = made_up_sweep(tmp_path, base, studies, world, sign=-1)
+    for trial in folder.trials():
+        if trial.values["seed"] == 2:
+            trial.folder.result_file.unlink()
+    page = write_sweep_report(tmp_path).read_text()
+    assert "contradicted" in page
+    for name in studies:
+        assert STUDIES[name].title in page
+        assert list(tmp_path.glob(f"figures/{name}-*.pdf"))
+
+
+def test_studies_share_their_trials():
+    request, base = Request(), mv.load_config("digits")
+    request.add_studies(base, ["grid", "layers", "parameters"], "laptop", {"seed": [0]})
+    assert [len(set(names)) for names in request.studies.values()] == [14, 14, 12]
+    assert len(request.configs) == 14
+
+
+@pytest.mark.parametrize(
+    ("flags", "need"),
+    [
+        (["--study=transfer"], "unseen classes"),
+        (["--study=grid", "--config.model.name=small"], "recursive"),
+        (["--study=everything"], "one of grid"),
+    ],
+)
+def test_a_study_that_does_not_suit_the_config_is_refused(tmp_path, capsys, flags, need):
+    assert main(["sweep", "--config=digits", f"--workdir={tmp_path / 'sweep'}", *flags]) == 2
+    assert need in capsys.readouterr().err
+    assert not (tmp_path / "sweep").exists()

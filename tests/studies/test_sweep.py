@@ -1,0 +1,148 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import filelock
+import psutil
+import pytest
+
+import multiverse_jax as mv
+from multiverse_jax.cli.main import main
+from multiverse_jax.studies import local, slurm
+from multiverse_jax.studies.sweep import Request, product
+from multiverse_jax.sweeps import SweepFolder
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def read_results(folder):
+    with folder.results_file.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return SweepFolder(tmp_path / "sweep")
+
+
+@pytest.fixture
+def command(tiny_run, folder):
+    return ["sweep", f"--config={tiny_run.config_file}", f"--workdir={folder.path}"]
+
+
+def test_a_killed_sweep_is_resumed_and_extended_without_retraining(tiny_run, folder, command):
+    words = [*command, "--vary=seed=0,1", "--workers=1"]
+    sweep = subprocess.Popen([sys.executable, "-m", "multiverse_jax", *words])
+    wait_until(lambda: len(list(folder.path.glob("logs/*"))) == 2)
+    sweep.kill()
+    sweep.wait()
+    first, second = folder.trials()
+    assert (first.status, second.status) == ("finished", "unfinished")
+    log = folder.log_file(first.name).read_text()
+
+    assert main([*command, "--vary=seed=0,1,1.0"]) == 0
+    assert main([*command, "--vary=train.weight_decay=0,3e4"]) == 0
+
+    assert folder.log_file(first.name).read_text() == log
+    rows = read_results(folder)
+    assert [(row["train.weight_decay"], row["status"]) for row in rows] == [
+        ("0.0", "finished"),
+        ("0.0", "finished"),
+        ("30000.0", "diverged"),
+    ]
+    assert float(rows[0]["test_error"]) == tiny_run.result()["test_error"]
+    assert "diverged" in (folder.path / "report.html").read_text()
+
+
+def test_a_preempted_job_saves_and_resumes(tiny_run, folder):
+    request = Request()
+    settings = {"train.steps": 300, "train.checkpoint_every": 100, "data.validation_fraction": 0}
+    (name,) = request.add(mv.load_config(tiny_run.config_file), [settings])
+    metrics, preempted = folder.run_folder(name).metrics_file, []
+    sleep = time.sleep
+
+    def preempt_once_training(seconds):
+        if not preempted and metrics.exists() and metrics.stat().st_size:
+            (submission,) = folder.path.glob("slurm/*_submitted.pkl")
+            preempted.extend(psutil.Process(int(submission.name.partition("_")[0])).children())
+            preempted[0].send_signal(signal.SIGUSR2)
+        sleep(0.02)
+
+    with folder.claim(request.configs, {}), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(time, "sleep", preempt_once_training)
+        assert list(slurm.run_on_slurm(folder, [name], {}, cluster="local")) == [name]
+
+    log = folder.log_file(name).read_text()
+    assert "Stopped and saved at step" in log
+    assert "Resuming from step" in log
+    assert folder.status(name) == "finished"
+
+
+def test_dry_run_counts_distinct_trials_and_trains_none(folder, command, capsys):
+    words = ["--vary=multiverse.copies=1", "--vary=multiverse.penalty=0.1,0.2", "--vary=seed=0,1"]
+    assert main([*command, *words, "--dry-run", "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["trials"], printed["to_run"]) == (2, 2)
+    assert printed["seconds"] > 0
+    assert not folder.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Say what to sweep"),
+        (["--vary=seed"], "needs a value"),
+        (["--vary=model.layres=1,2"], "model.layers"),
+        (["--vary=train.batch_size=8,800"], "In the trial with train.batch_size=800"),
+        (["--vary=multiverse.at=(stem,head),(head,tail)"], "names 'tail'"),
+    ],
+)
+def test_one_bad_trial_is_refused_before_any_runs(folder, command, capsys, flags, message):
+    assert main([*command, *flags]) == 2
+    assert message in capsys.readouterr().err
+    assert not folder.path.exists()
+
+
+def test_a_huge_product_is_refused_at_once():
+    with pytest.raises(mv.UserError, match="1,000,000,000,000 trials"):
+        product(dict.fromkeys("abcd", range(1000)))
+
+
+def test_a_second_sweep_in_the_folder_is_refused(folder, command, capsys):
+    folder.path.mkdir()
+    with filelock.FileLock(folder.path / ".lock"):
+        assert main([*command, "--vary=seed=0"]) == 2
+    assert "Another process is sweeping" in capsys.readouterr().err
+
+
+def test_text_in_results_stays_text(folder):
+    configs = {
+        "12e45678": mv.make_config({"data.path": '/a,"b"/ü', "data.target_classes": (1, 100)}),
+        "00000001": mv.make_config({"data.path": "/c\nd"}),
+    }
+    with folder.claim(configs, {}):
+        folder.write_results()
+    first, second = read_results(folder)
+    assert (first["trial"], first["data.path"]) == ("trials/12e45678", '/a,"b"/ü')
+    assert (first["data.target_classes"], second["data.path"]) == ("(1 100)", "/c\nd")
+
+
+def test_each_gpu_or_core_gets_one_trial(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in local.slots("gpu", 2, 0, 9)] == ["2", "5"]
+    monkeypatch.setattr(local, "usable_cores", lambda: 4)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    monkeypatch.setattr(os, "sched_setaffinity", None, raising=False)
+    for workers, trials, cores in [(8, 9, ["0", "1", "2", "3"]), (8, 2, ["0,1", "2,3"])]:
+        assert [
+            slot[local.CORES_VARIABLE] for slot in local.slots("cpu", 1, workers, trials)
+        ] == cores
