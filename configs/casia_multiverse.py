@@ -18,7 +18,7 @@ SETTINGS = {
     "augment.flip": True,
     "model.name": "scratch",
     "multiverse.copies": 5,
-    "multiverse.penalty": 3e-4,
+    "multiverse.penalty": 3e-3,
     "train.epochs": 30,
     "train.batch_size": 64,
     "train.learning_rate": 0.02,

@@ -34,7 +34,7 @@ VARIANTS = {
         "model.name": "small",
         "train.epochs": 10,
         "train.batch_size": 128,
-        "train.learning_rate": 0.15,
+        "train.learning_rate": 0.1,
     },
 }
 

@@ -16,6 +16,7 @@ SETTINGS = {
     "model.tied": True,
     "model.stem_std": 0.1,
     "train.epochs": 30,
+    "train.weight_decay": 5e-4,
 }
 
 VARIANTS = {
@@ -26,6 +27,7 @@ VARIANTS = {
         "train.schedule": "constant",
         "train.warmup_steps": 0,
         "train.clip_norm": 0.0,
+        "train.weight_decay": 0.0,
     },
     "small": {"model.maps": 32, "train.epochs": 8, "augment.shift": 0},
 }

@@ -15,6 +15,7 @@ SETTINGS = {
     "model.tied": True,
     "model.stem_std": 0.001,
     "train.epochs": 20,
+    "train.weight_decay": 5e-4,
 }
 
 VARIANTS = {
@@ -23,6 +24,7 @@ VARIANTS = {
         "train.schedule": "constant",
         "train.warmup_steps": 0,
         "train.clip_norm": 0.0,
+        "train.weight_decay": 0.0,
     },
     "small": {"model.maps": 32, "train.epochs": 6},
 }

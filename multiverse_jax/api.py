@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.errors import UserError, explain_os_errors
+from multiverse_jax.errors import DivergedError, UserError, explain_os_errors
 from multiverse_jax.inference.assessment import assess
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model, write_model
@@ -98,8 +98,17 @@ def run(
 
     logger.info("Data: %s.", summarize(dataset))
     plan = make_plan(config, dataset)
+    try:
+        return _train_in(folder, identity, plan)
+    except DivergedError:
+        if hosts.is_primary():
+            write_run_report(folder.path)
+        raise
+
+
+def _train_in(folder: RunFolder, identity: Identity, plan: Plan) -> FinishedRun:
     with contextlib.ExitStack() as stack:
-        hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, config)))
+        hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, plan.config)))
         logger.info(
             "Training %s parameters for %s steps on %d %s device(s), in %s.",
             f"{count_params(plan.template.params, plan.model.copies):,}",

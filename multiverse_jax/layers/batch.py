@@ -4,6 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from multiverse_jax.layers.copies import Copy, take_copy
+
 # The mesh axis along which `shard_map` splits a batch.
 BATCH_AXIS = "batch"
 
@@ -27,8 +29,33 @@ def dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:
     return jnp.where(keep, x / (1 - rate), 0)
 
 
-def batch_norm(x: jax.Array, train: bool, name: str) -> jax.Array:
-    """Batch normalisation with the whole batch's statistics, inside a compact method."""
-    return nn.BatchNorm(not train, momentum=0.9, dtype=x.dtype, axis_name=batch_axis(), name=name)(
-        x
-    )
+class BatchNorm(nn.Module):
+    """Batch normalisation over (N, H, W), with running statistics for each copy of the layer below.
+
+    Training normalises away the differences in mean and scale between copies, so shared statistics
+    would suit none of them.
+    """
+
+    copies: int = 1
+    momentum: float = 0.9
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool, copy: Copy = None) -> jax.Array:
+        maps = x.shape[-1]
+        scale = self.param("scale", nn.initializers.ones, (maps,), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (maps,), jnp.float32)
+        means = self.variable("batch_stats", "mean", jnp.zeros, (self.copies, maps), jnp.float32)
+        stds = self.variable("batch_stats", "std", jnp.ones, (self.copies, maps), jnp.float32)
+        values = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        if train:
+            moments = jnp.stack([values.mean((0, 1, 2)), jnp.square(values).mean((0, 1, 2))])
+            mean, square = jax.lax.pmean(moments, BATCH_AXIS) if batch_axis() else moments
+            std = jnp.sqrt(jnp.maximum(square - mean**2, 0) + self.epsilon)
+            used = 1 if copy is None else (jnp.arange(self.copies) == copy)[:, None]
+            for running, seen in ((means, mean), (stds, std)):
+                step = (1 - self.momentum) * used * (seen - running.value)
+                running.value += step.astype(jnp.float32)
+        else:
+            mean, std = take_copy(means.value, copy), take_copy(stds.value, copy)
+        return ((values - mean) * (scale / std) + bias).astype(x.dtype)

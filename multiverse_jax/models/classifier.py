@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax.core import FrozenDict
 
+from multiverse_jax.layers.initializers import centred_normal
 from multiverse_jax.layers.multiverse import MultiverseDense
 from multiverse_jax.models import TRUNKS
 from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
@@ -35,7 +36,9 @@ class Classifier(nn.Module):
 
     def setup(self) -> None:
         if self.embedding_size:
-            self.embedding = MultiverseDense(self.embedding_size, self.copies.get("embedding", 1))
+            self.embedding = MultiverseDense(
+                self.embedding_size, self.copies.get("embedding", 1), centred_normal(1.0)
+            )
         self.head = MultiverseDense(
             self.num_classes, self.copies.get("head", 1), nn.initializers.normal(0.01)
         )

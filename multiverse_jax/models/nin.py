@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 
+from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER
 from multiverse_jax.layers.pooling import max_pool
 from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
 
@@ -28,7 +29,8 @@ class NetworkInNetwork(Trunk):
         x = images
         for block in BLOCKS:
             for name, (size, filters) in block.items():
-                x = nn.relu(self.conv(name, x, filters, size, path))
+                init = FIRST_LAYER if x is images else AFTER_RELU
+                x = nn.relu(self.conv(name, x, filters, size, path, kernel_init=init))
             if block is not BLOCKS[-1]:
                 x = self.drop(max_pool(x, window=3, stride=2), self.dropout, train)
         return x.mean(axis=(1, 2))

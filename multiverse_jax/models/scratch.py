@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 
+from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER
 from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
 
 # Each 3×3 layer's (filters, side of the max pool after it).
@@ -33,5 +34,6 @@ class ScratchNet(Trunk):
     def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
         x = images
         for name, (filters, pool) in LAYERS.items():
-            x = nn.relu(self.conv(name, x, filters, 3, path, pool=pool))
+            init = FIRST_LAYER if x is images else AFTER_RELU
+            x = nn.relu(self.conv(name, x, filters, 3, path, pool=pool, kernel_init=init))
         return self.drop(x.mean(axis=(1, 2)), self.dropout, train)

@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from multiverse_jax.layers.batch import batch_norm
+from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
 
 # Each 3×3 layer's (filters as a multiple of `maps`, side of the max pool after it).
@@ -32,5 +32,6 @@ class SmallConvNet(Trunk):
             x = self.conv(
                 name, x, multiple * self.maps, 3, path, pool=pool, kernel_init=KERNEL_INIT
             )
-            x = nn.relu(batch_norm(x, train, name=f"{name}_norm"))
+            norm = BatchNorm(self.copies.get(name, 1), name=f"{name}_norm")
+            x = nn.relu(norm(x, train, path.get(name)))
         return x.mean(axis=(1, 2))
