@@ -108,9 +108,7 @@ def _print_estimate(folder: SweepFolder, request: Request, as_json: bool) -> Non
         )
     else:
         duration = datetime.timedelta(seconds=round(seconds, -1))
-        print(
-            f"{len(request.configs)} trials, {len(pending)} to run: about {duration} on this machine."
-        )
+        print(f"{len(request.configs)} trials, {len(pending)} to run: about {duration} here.")
 
 
 def _print_summary(folder: SweepFolder, as_json: bool) -> None:

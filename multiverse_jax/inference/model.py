@@ -32,8 +32,8 @@ MOST_AVERAGED_PATHS = 256
 class Model:
     """What `train` and `load` return.
 
-    Images are uint8 arrays (N, H, W, C), paths of files, or Pillow images. `copies` says how layers with
-    copies are used:
+    Images are uint8 arrays (N, H, W, C), paths of files, or Pillow images. `copies` says how
+    layers with copies are used:
 
     - "weights": their averaged weights, at the cost of an ordinary network.
     - "probabilities": the mean over all paths of the probabilities (Eq. 4 of Littwin and Wolf).

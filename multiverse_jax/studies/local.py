@@ -44,7 +44,7 @@ def run_locally(folder: SweepFolder, names: Sequence[str], workers: int = 0) -> 
 
 
 def slots(platform: str, devices: int, workers: int, trials: int) -> list[Slot]:
-    """One for each GPU or core, or at most `workers`. A TPU is one, since a process claims it all."""
+    """One for each GPU or core, or at most `workers`. A process claims a whole TPU."""
     if platform == "gpu":
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(devices))))
         return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible.split(",")[: workers or None]]

@@ -43,7 +43,7 @@ class _Job:
 def run_on_slurm(
     folder: SweepFolder, names: Sequence[str], options: Mapping[str, Any], cluster: str = "slurm"
 ) -> Iterator[str]:
-    """`options` are those of submitit's `AutoExecutor`. Jobs still queued are cancelled on leaving."""
+    """`options` are those of submitit's `AutoExecutor`. Leaving early cancels the jobs."""
     try:
         import submitit
     except ImportError:

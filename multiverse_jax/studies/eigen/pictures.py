@@ -116,7 +116,7 @@ def tied_against_untied(outcomes: Outcomes, pairing: Pairing) -> list[Picture]:
             axes.plot(ends, slope * ends + offset, **figures.series(1, marker="", label=label))
         figures.percent_axis(axes.xaxis)
         figures.percent_axis(axes.yaxis)
-        figures.add_legend(axes)
+        figures.add_legend(axes, columns=2)
         pictures.append(Picture(error, figure, "Means over seeds, and their regression line."))
     return pictures
 
