@@ -44,7 +44,12 @@ class Monitor:
         self._write_events([record])
         self._shown |= {name: f"{record[name]:.4f}" for name in _SHOWN if name in record}
         self._bar.set_postfix(self._shown, refresh=False)
-        if record.get("mean_abs_cosine", 0) > MERGED_COSINE and not self._warned_of_merging:
+        # Early on, copies draw together for a while before the penalty parts them.
+        merged = (
+            record.get("mean_abs_cosine", 0) > MERGED_COSINE
+            and 4 * record["step"] > self._bar.total
+        )
+        if merged and not self._warned_of_merging:
             self._warned_of_merging = True
             logger.warning(
                 "The copies have merged (mean |cosine| %.2f), so this is nearly an ordinary "
