@@ -23,7 +23,7 @@ run: install
 	$(BIN)/multiverse-jax train --config=digits
 
 test: install
-	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadscope
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal
 
 lint: install
 	$(BIN)/ruff check .

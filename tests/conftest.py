@@ -15,7 +15,8 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def shared_compilations(tmp_path_factory):
     """Many tests, and the processes that they start, compile the same tiny programs."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:

@@ -120,6 +120,7 @@ def test_a_second_process_in_the_folder_is_refused(tiny_run, new_run, monkeypatc
 def test_arrays_in_memory_without_validation_or_workdir(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     settings = {"data.validation_fraction": 0, "model.maps": 8, "train.epochs": 20}
+    settings["train.convolution"] = "reference"
     config = mv.load_config("digits", settings | {"multiverse.copies": 2, "multiverse.penalty": 0})
     arrays = tiny_arrays()
 
@@ -153,7 +154,7 @@ def test_impossible_runs_are_refused_before_anything_is_written(new_run, overrid
 def test_a_step_too_large_for_memory_is_refused(new_run, monkeypatch):
     monkeypatch.setattr("multiverse_jax.training.capacity.device_bytes", lambda mesh: 50_000)
     with pytest.raises(mv.UserError, match=r"A training step would take.*train\.batch_size"):
-        new_run.train({"train.batch_size": 48})
+        new_run.train({"train.batch_size": 48, "train.convolution": "reference"})
 
 
 def test_identity_leaves_out_defaults_so_that_new_fields_do_not_change_it():

@@ -31,6 +31,12 @@ SETTINGS = {
     "train.log_every": 4,
 }
 
+MAIN_WITHOUT_REPORT = """
+import sys, multiverse_jax.api, multiverse_jax.cli.main
+multiverse_jax.api.write_run_report = lambda path: None
+sys.exit(multiverse_jax.cli.main.main())
+"""
+
 
 def tiny_arrays(seed=0):
     """Five classes of noisy 8×8 images, told apart by which row is bright."""
@@ -68,7 +74,7 @@ class TinyRun:
 
     def start(self, *flags, prelude=""):
         """Runs the command in a process of its own, after the code in `prelude`."""
-        code = f"{prelude}\nimport sys\nfrom multiverse_jax.cli.main import main\nsys.exit(main())"
+        code = prelude + MAIN_WITHOUT_REPORT
         return subprocess.Popen(
             [sys.executable, "-c", code, *self.command(*flags)],
             stdout=subprocess.PIPE,

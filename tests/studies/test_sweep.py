@@ -24,6 +24,13 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def read_results(folder):
     with folder.results_file.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
@@ -35,38 +42,65 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def command(tiny_run, folder):
-    return ["sweep", f"--config={tiny_run.config_file}", f"--workdir={folder.path}"]
+def config_file(tiny_run, tmp_path):
+    """The least that compiles and reports, since each trial starts from nothing."""
+    settings = {
+        "data.name": "custom",
+        "data.path": str(tiny_run.data_file),
+        "data.validation_fraction": 0,
+        "model": {"maps": 2, "layers": 1, "stem_size": 1},
+        "train": {"steps": 24, "batch_size": 7, "convolution": "reference"},
+    }
+    (tmp_path / "plain.json").write_text(json.dumps(settings))
+    return tmp_path / "plain.json"
 
 
-def test_a_killed_sweep_is_resumed_and_extended_without_retraining(tiny_run, folder, command):
+@pytest.fixture
+def command(config_file, folder):
+    return ["sweep", f"--config={config_file}", f"--workdir={folder.path}"]
+
+
+def test_a_killed_sweep_is_resumed_and_extended_without_retraining(folder, command, monkeypatch):
     words = [*command, "--vary=seed=0,1", "--workers=1"]
     sweep = subprocess.Popen([sys.executable, "-m", "multiverse_jax", *words])
     wait_until(lambda: len(list(folder.path.glob("logs/*"))) == 2)
+    orphans = psutil.Process(sweep.pid).children()
     sweep.kill()
     sweep.wait()
-    first, second = folder.trials()
-    assert (first.status, second.status) == ("finished", "unfinished")
-    log = folder.log_file(first.name).read_text()
+    wait_until(lambda: not any(map(is_alive, orphans)))
+    assert [trial.status for trial in folder.trials()] == ["finished", "unfinished"]
+    trained = []
 
-    assert main([*command, "--vary=seed=0,1,1.0"]) == 0
-    assert main([*command, "--vary=train.weight_decay=0,3e4"]) == 0
+    def run_here(folder, names, workers):
+        for name in names:
+            trained.append(name)
+            main(
+                [
+                    "train",
+                    f"--config={folder.config_file(name)}",
+                    f"--workdir={folder.run_folder(name).path}",
+                ]
+            )
+            yield name
 
-    assert folder.log_file(first.name).read_text() == log
-    rows = read_results(folder)
-    assert [(row["train.weight_decay"], row["status"]) for row in rows] == [
-        ("0.0", "finished"),
-        ("0.0", "finished"),
-        ("30000.0", "diverged"),
+    monkeypatch.setattr("multiverse_jax.cli.sweep.run_locally", run_here)
+    for varied in ("seed=0,1,1.0", "train.weight_decay=3e4,0", "train.weight_decay=3e4"):
+        assert main([*command, f"--vary={varied}"]) == 0
+
+    trials, rows = folder.trials(), read_results(folder)
+    assert trained == [trial.name for trial in trials[1:]]
+    assert [(row["train.weight_decay"], row["seed"], row["status"]) for row in rows] == [
+        ("0.0", "0", "finished"),
+        ("0.0", "1", "finished"),
+        ("30000.0", "0", "diverged"),
     ]
-    assert float(rows[0]["test_error"]) == tiny_run.result()["test_error"]
+    assert float(rows[0]["test_error"]) == trials[0].result["test_error"]
     assert "diverged" in (folder.path / "report.html").read_text()
 
 
-def test_a_preempted_job_saves_and_resumes(tiny_run, folder):
+def test_a_preempted_job_saves_and_resumes(config_file, folder):
     request = Request()
-    settings = {"train.steps": 300, "train.checkpoint_every": 100, "data.validation_fraction": 0}
-    (name,) = request.add(mv.load_config(tiny_run.config_file), [settings])
+    (name,) = request.add(mv.load_config(config_file), [{"train.steps": 1000}])
     metrics, preempted = folder.run_folder(name).metrics_file, []
     sleep = time.sleep
 
@@ -87,7 +121,8 @@ def test_a_preempted_job_saves_and_resumes(tiny_run, folder):
     assert folder.status(name) == "finished"
 
 
-def test_dry_run_counts_distinct_trials_and_trains_none(folder, command, capsys):
+def test_dry_run_counts_distinct_trials_and_trains_none(folder, command, capsys, monkeypatch):
+    monkeypatch.setattr("multiverse_jax.studies.estimate._SECONDS_OF_TIMING", 0.01)
     words = ["--vary=multiverse.copies=1", "--vary=multiverse.penalty=0.1,0.2", "--vary=seed=0,1"]
     assert main([*command, *words, "--dry-run", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)

@@ -20,6 +20,7 @@ def stacked(batch, steps):
 def test_two_devices_take_the_same_steps_as_one_with_batch_norm_and_augmentation():
     settings = {"model.name": "small", "model.maps": 2, "augment.flip": True, "augment.shift": 1}
     config = mv.make_config(settings | {"multiverse.copies": 2, "multiverse.at": "conv1,head"})
+    config.train.convolution = "reference"
     model, random = mv.build_model(config, 3), np.random.default_rng(0)
     batch = {"image": random.normal(size=(8, 8, 8, 1)), "label": random.integers(0, 3, 8)}
     start, outcomes = jax.device_get(mv.create_state(config, model, (8, 8, 1), 3)), []
