@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# cuda, tpu, slurm or tensorflow
+# cuda, tpu or tensorflow. The other extras come with dev.
 EXTRA ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed-dev$(if $(EXTRA),-$(EXTRA))

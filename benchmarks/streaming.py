@@ -23,6 +23,7 @@ from multiverse_jax.cli import runtime
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.training.plan import make_plan
+from multiverse_jax.training.setup import Setup
 
 IMAGES, PEOPLE, DISTINCT_IMAGES = 494_414, 10_575, 2_000
 # A step this quick asks for batches about a hundred times as often as the scratch net's does.
@@ -63,7 +64,7 @@ def evict(cache: Path) -> None:
 
 
 def streamed_over_bare(config: ConfigDict, dataset: Dataset, calls: int) -> str:
-    plan, ratios = make_plan(config, dataset), []
+    plan, ratios = make_plan(Setup(config, dataset, None)), []
     count = max(plan.runners)
     for repeat in range(3):
         bare = bare_rate(plan, calls)

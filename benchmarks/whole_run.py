@@ -16,9 +16,9 @@ import numpy as np
 from multiverse_jax import api
 from multiverse_jax.cli import flags, runtime
 from multiverse_jax.config import checked_config
-from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.devices import replicated
 from multiverse_jax.training.plan import Plan, make_plan
+from multiverse_jax.training.setup import set_up
 from multiverse_jax.training.step import Batch
 
 
@@ -58,7 +58,7 @@ def main() -> None:
     data = {"x_train": images, "y_train": labels, "x_test": images[:128], "y_test": labels[:128]}
     with tempfile.TemporaryDirectory() as scratch:
         config = checked_config(flags.config_from(arguments), {"data.cache_dir": scratch})
-        plan = make_plan(config, load_dataset(config.data, data))
+        plan = make_plan(set_up(config, data))
         ratios, before = [], bare_rate(plan, 200)
         for repeat in range(arguments.repeats):
             whole = api.run(config, f"{scratch}/{repeat}", data).result["images_per_second"]

@@ -1,4 +1,4 @@
-"""A small conv net on your own images: an .npz file, or a folder for each class.
+"""A small conv net on your own images, with its size, batch and length chosen from them.
 
 multiverse-jax train --config=custom --config.data.path=photos/
 """
@@ -9,17 +9,17 @@ from multiverse_jax import make_config
 
 SETTINGS = {
     "data.name": "custom",
-    "data.image_size": 32,
+    "data.largest_size": 64,
     "augment.shift": 2,
     "model.name": "small",
-    "train.epochs": 30,
-    "train.batch_size": 32,
+    "train.epochs": 0,
+    "train.batch_size": 0,
     "train.learning_rate": 0.05,
     "train.clip_norm": 5.0,
     "train.weight_decay": 5e-4,
 }
 
-VARIANTS = {"small": {"model.maps": 16, "train.epochs": 10}}
+VARIANTS = {"small": {"data.largest_size": 32, "model.maps": 16, "train.epochs": 10}}
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -12,20 +12,22 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.errors import DivergedError, UserError, explain_os_errors
+from multiverse_jax.data.survey import describe
+from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.inference.assessment import assess
+from multiverse_jax.inference.locate import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model, write_model
 from multiverse_jax.models.weights import count_params
 from multiverse_jax.reporting.run_report import write_run_report
-from multiverse_jax.runs import Identity, RunFolder, summarize
-from multiverse_jax.storage import read_json, user_path
+from multiverse_jax.runs import Identity, RunFolder
+from multiverse_jax.storage import read_json
 from multiverse_jax.training import hosts
 from multiverse_jax.training.loop import fit
 from multiverse_jax.training.plan import Plan, make_plan
 from multiverse_jax.training.progress import Progress
 from multiverse_jax.training.provenance import provenance
+from multiverse_jax.training.setup import set_up
 
 logger = logging.getLogger(__name__)
 
@@ -65,15 +67,7 @@ def load(path: AnyPath, convolution: str = "auto") -> Model:
         path: Only the model file is read, so the rest of a run folder need not be there.
         convolution: "auto" for the fastest path on this backend, or "reference" for `lax.conv`.
     """
-    file = user_path(path)
-    with explain_os_errors(f"read {file}", "Give a run folder or a model file."):
-        if file.is_dir():
-            folder = RunFolder(file)
-            if folder.identity_file.exists() and not folder.model_file.exists():
-                raise UserError(f"The run in {file} is not finished. Its command resumes it.")
-            file = folder.model_file
-        file.stat()
-    model = read_model(file)
+    model = open_model(path)
     config = checked_config(model.config, {"train.convolution": convolution})
     return dataclasses.replace(model, config=config)
 
@@ -87,7 +81,8 @@ def run(
     config = checked_config(
         config, {} if data is None else {"data.name": "custom", "data.path": ""}
     )
-    dataset = load_dataset(config.data, data)
+    setup = set_up(config, data)
+    config, dataset = setup.config, setup.dataset
     identity = Identity.of(config, dataset)
     if hosts.largest(identity.digest != hosts.on_primary(lambda: identity.digest)):
         raise UserError("The hosts were given different configs or data. Give all the same.")
@@ -96,8 +91,11 @@ def run(
         logger.info("The run in %s is already finished.", folder.path)
         return finished
 
-    logger.info("Data: %s.", summarize(dataset))
-    plan = make_plan(config, dataset)
+    describe(dataset, config.train.balanced)
+    if setup.base:
+        how = "frozen, so without augmentation" if config.finetune.freeze else "trained further"
+        logger.info("The %s trunk of %s is %s.", config.model.name, config.finetune.model, how)
+    plan = make_plan(setup)
     try:
         return _train_in(folder, identity, plan)
     except DivergedError:
@@ -110,9 +108,10 @@ def _train_in(folder: RunFolder, identity: Identity, plan: Plan) -> FinishedRun:
     with contextlib.ExitStack() as stack:
         hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, plan.config)))
         logger.info(
-            "Training %s parameters for %s steps on %d %s device(s), in %s.",
+            "Training a model of %s parameters for %s steps of %s images on %d %s device(s), in %s.",
             f"{count_params(plan.template.params, plan.model.copies):,}",
             f"{plan.total_steps:,}",
+            f"{plan.order.batch_size:,}",
             plan.mesh.size,
             plan.mesh.local_devices[0].device_kind,
             folder.path,
@@ -138,9 +137,10 @@ def _finished(folder: RunFolder, identity: Identity) -> FinishedRun | None:
 
 
 def _finish(folder: RunFolder, plan: Plan, model: Model, progress: Progress) -> FinishedRun:
-    write_model(model, folder.model_file)
     logger.info("Scoring the weights of step %s.", f"{progress.best_step:,}")
     figures, arrays = assess(model, plan.dataset)
+    model = dataclasses.replace(model, threshold=figures.get("transfer_threshold"))
+    write_model(model, folder.model_file)
     training = {
         "steps": progress.step,
         "best_step": progress.best_step,

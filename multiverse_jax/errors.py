@@ -1,7 +1,7 @@
 """The exceptions that carry a message meant for the user."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 
 class UserError(ValueError):
@@ -19,6 +19,15 @@ def explain_os_errors(action: str, remedy: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(f"Cannot {action}: {error.strerror or error}. {remedy}") from error
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """
+    >>> listed(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def refuse_newer_format(what: object, found: int, known: int) -> None:

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config.identity import deciding_fields, differences
 from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.data.survey import summarize
 from multiverse_jax.errors import DivergedError, UserError, explain_os_errors, refuse_newer_format
 from multiverse_jax.storage import (
     DISK_REMEDY,
@@ -54,13 +55,6 @@ class Identity:
                 f"now {self.data_digest[:8]})"
             )
         return found
-
-
-def summarize(dataset: Dataset) -> str:
-    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
-    counts = " + ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
-    shape = "×".join(map(str, dataset.preprocessing.image_shape))
-    return f"{counts} images of {shape} in {len(dataset.class_names):,} classes"
 
 
 class RunFolder:

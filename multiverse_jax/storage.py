@@ -1,33 +1,46 @@
 """Writing files whole or not at all, one process at a time, and noticing when they change."""
 
 import contextlib
+import errno
 import hashlib
 import json
+import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import filelock
 import numpy as np
 
 from multiverse_jax.errors import UserError, explain_os_errors
 
+logger = logging.getLogger(__name__)
+
 DISK_REMEDY = "Free some space or mend the folder's permissions, then run the same command again."
+# What network and cloud drives answer.
+_LOCKS_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
     with explain_os_errors(f"write {path}", DISK_REMEDY):
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -42,22 +55,39 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path, activity: str) -> Iterator[None]:
-    """Creates `folder` if it is new, and refuses it to other processes meanwhile."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    with explain_os_errors(f"write to {folder}", "Give another --workdir."):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"Another process is {activity} in {folder}. "
-                "Wait for it, or give another --workdir."
-            ) from None
+def file_lock(path: Path, if_held: Callable[[], None]) -> Iterator[None]:
+    """Takes the lock. If another process has it, calls `if_held`, and then waits for it."""
+    # A lock that is only a file would outlive a dead machine, and shut the run out for good.
+    lock = filelock.FileLock(path, fallback_to_soft=False)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        if_held()
+        lock.acquire()
+    except OSError as error:
+        if error.errno not in _LOCKS_UNSUPPORTED:
+            raise
+        logger.warning("%s has no file locks. Run one process at a time in it.", path.parent)
     try:
         yield
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path, activity: str) -> Iterator[None]:
+    """Creates `folder` if it is new, and refuses it to other processes meanwhile."""
+
+    def refuse() -> None:
+        raise UserError(
+            f"Another process is {activity} in {folder}. Wait for it, or give another --workdir."
+        ) from None
+
+    with contextlib.ExitStack() as stack:
+        with explain_os_errors(f"write to {folder}", "Give another --workdir."):
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(file_lock(folder / ".lock", refuse))
+        yield
 
 
 def digest_arrays(arrays: Mapping[str, np.ndarray], header: str = "") -> str:

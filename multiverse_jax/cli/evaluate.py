@@ -10,11 +10,11 @@ from multiverse_jax.inference.scoring import score
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    flags.add_model(parser, "weights (default), probabilities")
+    flags.add_model(parser, probabilities=True)
     parser.add_argument(
         "--data",
         metavar="PATH",
-        help="an .npz file, a folder for each class, or a copy of SVHN or CIFAR; its test split is "
+        help="anything that data.path takes, such as a folder for each class; its test split is "
         "used if it has one (default: the test split of the data that the model was trained on)",
     )
     runtime.add_arguments(parser)

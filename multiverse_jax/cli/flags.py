@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -12,8 +13,9 @@ from multiverse_jax.config.rules import Rule
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.runs import RunFolder
-from multiverse_jax.storage import read_json
+from multiverse_jax.storage import read_json, user_path
 
+MODEL_HELP = "a run folder or a model file"
 _OVERRIDE = "config."
 
 
@@ -55,11 +57,30 @@ def config_from(arguments: argparse.Namespace) -> ConfigDict:
     return checked_config(load_config(arguments.config, overrides))
 
 
-def add_model(parser: argparse.ArgumentParser, rules: str) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a run folder or a model file")
+def file_ending(*suffixes: str) -> Callable[[str], Path]:
+    """An argparse type. It also keeps a slip in the order of arguments from replacing an image."""
+
+    def convert(text: str) -> Path:
+        if user_path(text).suffix.lower() not in suffixes:
+            raise argparse.ArgumentTypeError(f"must end in {' or '.join(suffixes)}, not {text!r}")
+        return user_path(text)
+
+    return convert
+
+
+def add_model(parser: argparse.ArgumentParser, probabilities: bool = False) -> None:
+    """`probabilities` says whether the command has any to average."""
+
+    def rule(text: str) -> CopyRule:
+        if text == "probabilities" and not probabilities:
+            raise argparse.ArgumentTypeError("embeddings have no probabilities to average")
+        return copy_rule(text)
+
+    rules = "weights (default), probabilities" if probabilities else "weights (default)"
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
         "--copies",
-        type=copy_rule,
+        type=rule,
         default="weights",
         help=f"how to use the copies: {rules}, or one path, as 0 or conv4=0,embedding=1",
     )

@@ -1,12 +1,26 @@
 """`multiverse-jax COMMAND`: finds the command, and turns what it raises into an exit status."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from multiverse_jax.cli import cluster, evaluate, listing, plan, report, sweep, train, verify
+from multiverse_jax.cli import (
+    cluster,
+    embed,
+    evaluate,
+    export,
+    listing,
+    plan,
+    predict,
+    report,
+    search,
+    sweep,
+    train,
+    verify,
+)
 from multiverse_jax.cli.output import notes_on_stderr
 from multiverse_jax.errors import UserError
 from multiverse_jax.training.interrupts import Interrupted
@@ -14,7 +28,11 @@ from multiverse_jax.training.interrupts import Interrupted
 COMMANDS = {
     "train": train,
     "evaluate": evaluate,
+    "predict": predict,
+    "embed": embed,
     "verify": verify,
+    "search": search,
+    "export": export,
     "plan": plan,
     "sweep": sweep,
     "report": report,
@@ -43,6 +61,9 @@ def _run(argv: Sequence[str]) -> int:
     except Interrupted as interrupt:
         print(interrupt, file=sys.stderr)
         return 128 + interrupt.signal_number
+    except BrokenPipeError:  # As when the output goes through `head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 128 + signal.SIGINT

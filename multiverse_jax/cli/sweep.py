@@ -100,8 +100,8 @@ def _varied(words: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _print_estimate(folder: SweepFolder, request: Request, as_json: bool) -> None:
-    pending = [request.configs[name] for name in request.pending(folder)]
-    seconds = estimate_seconds([(config, request.dataset(config)) for config in pending])
+    pending = [request.setups[name] for name in request.pending(folder)]
+    seconds = estimate_seconds(pending)
     if as_json:
         output.print_json(
             {"trials": len(request.configs), "to_run": len(pending), "seconds": seconds}

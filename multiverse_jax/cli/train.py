@@ -1,6 +1,7 @@
 """Train a model, or resume its run."""
 
 import argparse
+import re
 import shlex
 from collections.abc import Sequence
 
@@ -8,6 +9,8 @@ from multiverse_jax import api
 from multiverse_jax.cli import cluster, flags, output, runtime
 from multiverse_jax.reporting.page import PAGE_NAME
 from multiverse_jax.training import hosts
+
+_FEW_IMAGES = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -39,6 +42,7 @@ def _print_summary(finished: api.FinishedRun) -> None:
     ]
     if "transfer_accuracy" in result:
         rows.append(("Transfer accuracy", output.accuracy_text(result, "transfer_")))
+        rows.append(("Same above a cosine of", f"{result['transfer_threshold']:.4f}"))
     if "effective_rank" in result:
         rows.append(("Effective rank", result["effective_rank"]))
     if "mean_abs_cosine" in result:
@@ -52,8 +56,12 @@ def _print_summary(finished: api.FinishedRun) -> None:
         ("Report", str(folder.path / PAGE_NAME)),
     ]
     output.print_table(rows)
-    print(
-        "\nNext:\n"
-        f"  multiverse-jax evaluate {shlex.quote(str(folder.path))}\n"
-        f"  multiverse_jax.load({str(folder.path)!r}).predict(images)  # in Python"
-    )
+    print("\nNext:")
+    # Otherwise a folder whose name starts with a dash would be read as a flag.
+    model = shlex.quote(re.sub("^-", "./-", str(folder.path)))
+    for command in ("predict {} IMAGES", "evaluate {}", "export {} --output=model.onnx"):
+        print(f"  multiverse-jax {command.format(model)}")
+    config = finished.model.config
+    from_scratch = config.data.name == "custom" and not config.finetune.digest
+    if from_scratch and result["train_examples"] < _FEW_IMAGES:
+        print("\nOn so few photos, --config=custom_pretrained is usually far more accurate.")

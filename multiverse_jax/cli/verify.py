@@ -1,19 +1,29 @@
-"""Measure how well a model tells "same or not" on classes that it never saw."""
+"""Tell whether two images show the same thing, or measure that on classes never trained on."""
 
 import argparse
 from collections.abc import Sequence
 
 from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.config.rules import real
 from multiverse_jax.data.loading import load_target, refuse_overlap
+from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.verification import cosine_scores
 from multiverse_jax.inference.scoring import verify
+from multiverse_jax.storage import user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    flags.add_model(parser, "weights (default)")
+    flags.add_model(parser)
+    parser.add_argument("images", nargs="*", metavar="IMAGE", help="two files to compare")
+    parser.add_argument(
+        "--threshold",
+        type=flags.taking(real("a cosine from -1 to 1", lambda x: -1 <= x <= 1)),
+        metavar="COSINE",
+        help="above which two images are the same (default: the model's own)",
+    )
     parser.add_argument(
         "--data",
-        required=True,
         metavar="DIR",
         help="a folder for each person or class, or the data whose target classes were held out",
     )
@@ -31,6 +41,35 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if len(arguments.images) == 2 and not (arguments.data or arguments.pairs):
+        _compare(arguments)
+    elif arguments.data and not arguments.images and arguments.threshold is None:
+        _measure(arguments)
+    else:
+        raise UserError(
+            "Give either two images, with any --threshold, or --data, with any --pairs."
+        )
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    runtime.start(arguments)
+    model = api.load(arguments.model)
+    embeddings = model.embed(list(map(user_path, arguments.images)), arguments.copies)
+    cosine = float(cosine_scores(embeddings, [0], [1])[0])
+    threshold = model.threshold if arguments.threshold is None else arguments.threshold
+    same = None if threshold is None else cosine > threshold
+    if arguments.json:
+        output.print_json({"same": same, "cosine": cosine, "threshold": threshold})
+    elif same is None:
+        print(
+            f"Cosine {cosine:.4f}. For a verdict give --threshold, or train with "
+            "--config.data.target_classes so that the model has its own."
+        )
+    else:
+        print(f"{'Same' if same else 'Different'}: cosine {cosine:.4f}, threshold {threshold:.4f}")
+
+
+def _measure(arguments: argparse.Namespace) -> None:
     model = api.load(arguments.model)
     data = flags.training_data_config(arguments, model)
     runtime.start(arguments, data.cache_dir)

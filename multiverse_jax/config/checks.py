@@ -32,6 +32,8 @@ def merged_config(*settings: Settings) -> ConfigDict:
 def checked_config(*settings: Settings) -> ConfigDict:
     """A complete copy of a config whose fields also agree with each other."""
     config = merged_config(*settings)
+    if config.finetune.model and not {"embedding", "head"} >= set(config.multiverse.at):
+        raise UserError("In fine-tuning, multiverse.at can name only the embedding and the head.")
     layers = [*TRUNKS[config.model.name].layer_names, "embedding", "head"]
     for layer in config.multiverse.at:
         if layer not in layers:

@@ -39,5 +39,5 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def without_paths(config: ConfigDict) -> ConfigDict:
     """A copy fit to hand to someone else: it names none of the author's folders."""
-    paths = ("data.path", "data.cache_dir", "data.target_path", "data.pairs")
+    paths = ("data.path", "data.cache_dir", "data.target_path", "data.pairs", "finetune.model")
     return merged_config(config, dict.fromkeys(paths, ""))

@@ -5,11 +5,13 @@ import math
 import numbers
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 from multiverse_jax.storage import user_path
 
+HUB_PREFIX = "hf:"
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -64,14 +66,23 @@ def _names(value: Any) -> tuple[str, ...]:
     return _require(0 < len(names) == len(set(names)), names)
 
 
-def _class_numbers(value: Any) -> tuple[int, ...]:
-    found: set[int] = set()
+def _classes(value: Any) -> tuple[int | str, ...]:
+    """Numbers, ranges of them and names. Only a comma ends a name."""
+    if isinstance(value, str) and not re.fullmatch(r"""[-\d\s,()\[\]"']*""", value):
+        bracketed = re.fullmatch(r"\s*[(\[](.*)[)\]]\s*", value)
+        cells = (bracketed[1] if bracketed else value).split(",")
+        value = [cell.strip().strip("\"'") for cell in cells if cell.strip()]
+    places: set[int] = set()
+    names: set[str] = set()
     number = whole(0, 10**6).convert
     for item in _items(value):
+        if isinstance(item, str) and not re.fullmatch(r"[-\d]+", item):
+            names.add(unicodedata.normalize("NFC", item))
+            continue
         first, dash, last = str(item).partition("-")
         span = range(number(first), number(last if dash else first) + 1)
-        found.update(_require(len(span) > 0, span))
-    return tuple(sorted(found))
+        places.update(_require(len(span) > 0, span))
+    return (*sorted(places), *sorted(names))
 
 
 def _path(value: Any) -> str:
@@ -90,4 +101,8 @@ BOOLEAN = Rule(
 TEXT = Rule("text", lambda value: _require(isinstance(value, str), value))
 PATH = Rule("a path", _path)
 NAMES = Rule("one or more different names, such as conv4,embedding", _names)
-CLASS_NUMBERS = Rule("class numbers, such as 3,7 or 90-99", _class_numbers)
+CLASSES = Rule("class names or numbers, such as cat,dog or 3,7 or 90-99", _classes)
+MODEL = Rule(
+    f"a run folder, a model file or {HUB_PREFIX}REPOSITORY",
+    lambda value: value if str(value).startswith(HUB_PREFIX) else _path(value),
+)

@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import platformdirs
 
 from multiverse_jax.errors import explain_os_errors
-from multiverse_jax.storage import user_path
+from multiverse_jax.storage import file_lock, user_path
 
 CACHE_REMEDY = (
     "Free some space, or choose another folder with --config.data.cache_dir=DIR or "
@@ -71,38 +70,36 @@ def cached_folder(folder: Path, build: Callable[[Path], Any]) -> Any:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        logger.warning("Waiting for another process to finish %s.", folder)
-        lock.acquire()
-    try:
+    with file_lock(
+        folder.with_name(f"{folder.name}.lock"),
+        lambda: logger.warning("Waiting for another process to finish %s.", folder),
+    ):
         yield
-    finally:
-        lock.release()
 
 
 def fingerprint(files: Sequence[str], root: Path) -> str:
     """A hash of the files' content, remembered for as long as their sizes and times stand."""
-    with explain_os_errors("read the data", "Check that its files are there and readable."):
-        signature, newest = hashlib.sha256(), 0
-        for file in files:
+    signature, newest = hashlib.sha256(), 0
+    for file in files:
+        signature.update(os.fsencode(file))
+        # A file that is missing or unreadable counts as empty, and its reader reports it.
+        with contextlib.suppress(OSError, ValueError):
             stat = os.stat(file)  # noqa: PTH116  (pathlib doubles the time for a large folder)
             newest = max(newest, stat.st_ctime_ns)
-            signature.update(os.fsencode(file))
             signature.update(b"%d %d %d" % (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-        note = root / "fingerprints" / signature.hexdigest()
-        with contextlib.suppress(OSError, ValueError):
-            return json.loads(note.read_bytes())
-        # A file written this recently could change again and keep its time.
-        settled = time.time_ns() - newest > _CLOCK_TICK_NS
-        content = hashlib.sha256()
-        for file in files:
-            with Path(file).open("rb") as stream:
-                while block := stream.read(1 << 20):
-                    content.update(block)
-                content.update(b"%d" % stream.tell())
+    note = root / "fingerprints" / signature.hexdigest()
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(note.read_bytes())
+    # A file written this recently could change again and keep its time.
+    settled = time.time_ns() - newest > _CLOCK_TICK_NS
+    content = hashlib.sha256()
+    for file in files:
+        size = 0
+        with contextlib.suppress(OSError, ValueError), Path(file).open("rb") as stream:
+            while block := stream.read(1 << 20):
+                content.update(block)
+            size = stream.tell()
+        content.update(b"%d" % size)
     if settled:
         # The note only saves time, so a read-only cache does without it.
         with contextlib.suppress(OSError):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import logging
 import math
 import shutil
 from collections.abc import Callable, Mapping
@@ -13,13 +14,18 @@ from tqdm.auto import tqdm
 
 from multiverse_jax.data.cache import CACHE_REMEDY, cached_folder, digest_of
 from multiverse_jax.data.dataset import Split
+from multiverse_jax.data.images import Problems, list_problems
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sources.source import Images
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 2
+_FORMAT = 3
 _CHUNK_BYTES = 8 << 20
+# Large photos are slow to decode, and the progress bar should move.
+_CHUNK_IMAGES = 256
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +42,20 @@ class Selection:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """What to decode. `arrays` are small extras that are stored alongside."""
+    """What to decode.
+
+    Attributes:
+        arrays: Small extras that are stored alongside.
+        if_damaged: The remedy to name if images cannot be read. Without one they are left out.
+    """
 
     splits: Mapping[str, Selection]
     class_names: tuple[str, ...]
     geometry: Geometry
     arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     source_classes: tuple[str, ...] = ()
+    stored_sizes: str = ""
+    if_damaged: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +67,7 @@ class Decoded:
     geometry: Geometry
     arrays: Mapping[str, np.ndarray]
     source_classes: tuple[str, ...]
+    stored_sizes: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
     digest: str
@@ -63,11 +77,17 @@ class Decoded:
         """64 bits for each image, to find identical ones without reading them."""
         return np.load(self.folder / f"{split}-hashes.npy")
 
+    def source_rows(self, split: str) -> np.ndarray:
+        """Where each image is in the part of the source that it came from."""
+        return np.load(self.folder / f"{split}-rows.npy")
+
 
 def decode_once(root: Path, key: Any, plan: Callable[[], Plan]) -> Decoded:
     """Opens the cache entry for `key`. Only if there is none is `plan` called and decoded."""
     folder = root / "decoded" / digest_of(_FORMAT, key)
     about = cached_folder(folder, lambda partial: _write(plan(), partial))
+    if about["damaged"]:
+        logger.warning("Left out %s", list_problems(about["damaged"]))
     splits = {
         name: Split(
             np.load(folder / f"{name}-images.npy", mmap_mode="r"),
@@ -81,6 +101,7 @@ def decode_once(root: Path, key: Any, plan: Callable[[], Plan]) -> Decoded:
         geometry=Geometry(*about["geometry"]),
         arrays={name: np.load(folder / f"{name}.npy") for name in about["arrays"]},
         source_classes=tuple(about["source_classes"]),
+        stored_sizes=about["stored_sizes"],
         mean=tuple(about["mean"]),
         std=tuple(about["std"]),
         digest=about["digest"],
@@ -99,11 +120,20 @@ def _write(plan: Plan, folder: Path) -> dict[str, Any]:
         )
     arrays = dict(plan.arrays)
     histogram = np.zeros((plan.geometry.channels, 256), np.int64)
-    content = {}
+    damaged: list[str] = []
     for name, split in plan.splits.items():
         counted = histogram if name == "train" else None
-        arrays[f"{name}-hashes"] = _write_images(name, split, plan.geometry, folder, counted)
-        arrays[f"{name}-labels"] = split.labels.astype(np.int32)
+        hashes, problems = _write_images(name, split, plan.geometry, folder, counted)
+        kept = split.take(np.delete(np.arange(len(split.rows)), list(problems)))
+        arrays |= {f"{name}-hashes": hashes, f"{name}-labels": kept.labels.astype(np.int32)}
+        np.save(folder / f"{name}-rows.npy", kept.rows)
+        damaged += problems.values()
+    if damaged and plan.if_damaged:
+        raise UserError(f"Cannot read {list_problems(damaged)}\n{plan.if_damaged}")
+    splits = [name for name in plan.splits if len(arrays[f"{name}-labels"])]
+    if not splits or ("train" in plan.splits and "train" not in splits):
+        raise UserError(f"Cannot read {list_problems(damaged)}\nThat leaves none to use.")
+    content = {}
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
         content[name] = hashlib.sha256(array.tobytes()).hexdigest()
@@ -113,11 +143,13 @@ def _write(plan: Plan, folder: Path) -> dict[str, Any]:
     mean = (shares * levels).sum(axis=1)
     std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
     return {
-        "splits": list(plan.splits),
+        "splits": splits,
         "class_names": plan.class_names,
         "geometry": [*shape, plan.geometry.crop],
         "arrays": list(plan.arrays),
         "source_classes": plan.source_classes,
+        "stored_sizes": plan.stored_sizes,
+        "damaged": damaged,
         "mean": mean.tolist(),
         "std": std.tolist(),
         "digest": digest_of(content, shape, plan.class_names),
@@ -126,12 +158,13 @@ def _write(plan: Plan, folder: Path) -> dict[str, Any]:
 
 def _write_images(
     name: str, split: Selection, geometry: Geometry, folder: Path, histogram: np.ndarray | None
-) -> np.ndarray:
-    """Writes the images, adds their grey levels to `histogram`, and returns their hashes."""
+) -> tuple[np.ndarray, Problems]:
+    """Writes the readable images, adds their levels to `histogram`, and returns their hashes."""
     count = len(split.rows)
-    step = max(16, _CHUNK_BYTES // math.prod(geometry.image_shape))
+    step = np.clip(_CHUNK_BYTES // math.prod(geometry.image_shape), 16, _CHUNK_IMAGES)
     header = {"descr": "|u1", "fortran_order": False, "shape": (count, *geometry.image_shape)}
     hashes = bytearray()
+    problems: Problems = {}
     # Plain writes: through a memory map, a full disk would kill the process with SIGBUS.
     with (
         (folder / f"{name}-images.npy").open("wb") as file,
@@ -140,11 +173,17 @@ def _write_images(
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, count, step):
             rows = split.rows[start : start + step]
-            images = np.ascontiguousarray(split.images.read(rows, geometry))
-            file.write(images.data)
+            images, failed = split.images.read(rows, geometry)
+            problems |= {start + row: text for row, text in failed.items()}
+            images = np.ascontiguousarray(np.delete(images, list(failed), axis=0))
+            file.write(images.tobytes())
             hashes += b"".join(hashlib.sha256(image.data).digest()[:8] for image in images)
             if histogram is not None:
                 for channel, counts in enumerate(histogram):
                     counts += np.bincount(images[..., channel].ravel(), minlength=256)
             bar.update(len(rows))
-    return np.frombuffer(hashes, "<u8")
+        # NumPy pads a header so that its length does not depend on the number of rows.
+        file.seek(0)
+        shape = (count - len(problems), *geometry.image_shape)
+        np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
+    return np.frombuffer(hashes, "<u8"), problems

@@ -12,9 +12,11 @@ from multiverse_jax.data.decoded import Decoded, decode_once
 from multiverse_jax.data.pairs import read_pairs
 from multiverse_jax.data.planning import TRAINING_FIELDS, plan_evaluation, plan_training
 from multiverse_jax.data.preprocessing import Geometry, Preprocessing
+from multiverse_jax.data.sizes import choose_side
 from multiverse_jax.data.sources.arrays import arrays_origin
 from multiverse_jax.data.sources.locate import locate, locate_training_data
 from multiverse_jax.data.sources.source import Origin
+from multiverse_jax.data.survey import find_duplicates
 from multiverse_jax.data.target import (
     plan_classes,
     plan_pairs,
@@ -61,6 +63,8 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = N
         preprocessing=Preprocessing(*shape, crop, config.standardize, data.mean, data.std),
         digest=digest_of(data.digest, held_out and held_out.digest),
         lineage=Lineage(origin.fingerprint, data.digest, data.source_classes, own_copy),
+        stored_sizes=data.stored_sizes,
+        duplicates=find_duplicates(data, origin),
     )
 
 
@@ -121,6 +125,9 @@ def load_target(
 
 def _decode_training(origin: Origin, config: ConfigDict) -> Decoded:
     settings = {field: getattr(config, field) for field in TRAINING_FIELDS}
+    if config.largest_size and not config.image_size and "train" in origin.source.parts:
+        # A run records the size that was chosen, and must find this entry again by it.
+        settings["image_size"] = choose_side(origin.source.parts["train"].images.shapes(), config)
     key = "training", origin.kind, origin.fingerprint, settings
     return decode_once(cache_root(config.cache_dir), key, lambda: plan_training(origin, config))
 
@@ -139,7 +146,11 @@ def _held_out(origin: Origin, config: ConfigDict, lineage: Lineage) -> tuple[str
 
 
 def _decode_target(
-    origin: Origin, classes: Sequence[int], pairs_path: str, model: Geometry, config: ConfigDict
+    origin: Origin,
+    classes: Sequence[int | str],
+    pairs_path: str,
+    model: Geometry,
+    config: ConfigDict,
 ) -> Decoded:
     root = cache_root(config.cache_dir)
     geometry = Geometry(*model.image_shape, float(config.target_crop or model.crop))

@@ -8,12 +8,21 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.decoded import Plan, Selection
 from multiverse_jax.data.preprocessing import Geometry
-from multiverse_jax.data.sources.source import Images, Origin, Part
-from multiverse_jax.data.splits import hold_out, subset
-from multiverse_jax.errors import UserError
+from multiverse_jax.data.sizes import choose_geometry, describe_sizes
+from multiverse_jax.data.sources.source import Origin, Part
+from multiverse_jax.data.splits import (
+    hold_out,
+    hold_out_by_order,
+    hold_out_by_place,
+    place_of,
+    subset,
+)
+from multiverse_jax.errors import UserError, listed
 
 # The fields that `plan_training` reads, and so the ones that key its cache entry.
 TRAINING_FIELDS = (
+    "name",
+    "skip_damaged",
     "validation_fraction",
     "test_fraction",
     "train_limit",
@@ -22,7 +31,7 @@ TRAINING_FIELDS = (
     "crop",
     "target_classes",
 )
-_LARGEST_DEFAULT_SIZE = 64
+_IF_DAMAGED = "Mend or remove them, or leave them out with --config.data.skip_damaged=True."
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +58,7 @@ def plan_training(origin: Origin, config: ConfigDict) -> Plan:
         if name in splits or fraction == 0:
             continue
         train = splits["train"]
-        held = hold_out(train.labels, fraction)
+        held = _held_out(train, name, origin, config)
         if held.any():
             splits["train"], splits[name] = train.take(~held), train.take(held)
         else:
@@ -59,10 +68,15 @@ def plan_training(origin: Origin, config: ConfigDict) -> Plan:
     if config.train_limit:
         splits["train"] = splits["train"].take(subset(splits["train"].labels, config.train_limit))
 
-    if untrained := sorted(set(range(len(kept))) - set(splits["train"].labels.tolist())):
-        logger.warning("No training images of %s.", listed([class_names[n] for n in untrained]))
-    geometry = _choose_geometry(splits["train"].images, config)
-    return Plan(splits, class_names, geometry, source_classes=source.class_names)
+    shapes = splits["train"].images.shapes()
+    return Plan(
+        splits,
+        class_names,
+        choose_geometry(shapes, config),
+        source_classes=source.class_names,
+        stored_sizes=describe_sizes(shapes),
+        if_damaged="" if config.skip_damaged else _IF_DAMAGED,
+    )
 
 
 def plan_evaluation(
@@ -104,23 +118,18 @@ def select_classes(part: Part, classes: Sequence[int]) -> Selection:
     return Selection(part.images, rows, np.searchsorted(classes, part.labels[rows]))
 
 
-def checked_classes(origin: Origin, classes: Sequence[int]) -> list[int]:
-    count = len(origin.source.class_names)
-    if outside := [number for number in classes if not 0 <= number < count]:
+def checked_classes(origin: Origin, classes: Sequence[int | str]) -> list[int]:
+    """The places of classes that are given by name or number."""
+    names = origin.source.class_names
+    # Where folders are called 1 to 10, class 10 is the folder of that name.
+    numbers = list(map(int, names)) if all(map(str.isdecimal, names)) else range(len(names))
+    places = {key: place for keys in (numbers, names) for place, key in enumerate(keys)}
+    if unknown := [key for key in classes if key not in places]:
         raise UserError(
-            f"--config.data.target_classes has class {outside[0]}, "
-            f"but those of {origin.name} run from 0 to {count - 1}."
+            f"--config.data.target_classes has {unknown[0]!r}, but the classes of {origin.name} "
+            f"are {listed(names)}, numbered {numbers[0]} to {numbers[-1]}."
         )
-    return sorted(set(classes))
-
-
-def listed(names: Sequence[str], most: int = 5) -> str:
-    """
-    >>> listed(["a", "b", "c"], most=2)
-    'a, b and 1 more'
-    """
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    return sorted({places[key] for key in classes})
 
 
 def _check_numbering(origin: Origin) -> None:
@@ -134,20 +143,16 @@ def _check_numbering(origin: Origin) -> None:
         )
 
 
-def _choose_geometry(images: Images, config: ConfigDict) -> Geometry:
-    size, crop = config.image_size, float(config.crop)
-    if size and config.channels:
-        return Geometry(size, size, config.channels, crop)
-    shapes = images.shapes()
-    channels = config.channels or int(shapes[:, 2].max())
-    sides = np.maximum(1, (shapes[:, :2] * crop).round()).astype(int)
-    if not size and (sides == sides[0]).all():
-        return Geometry(int(sides[0, 0]), int(sides[0, 1]), channels, crop)
-    if not size:
-        size = min(int(np.median(sides.min(axis=1))), _LARGEST_DEFAULT_SIZE)
-        logger.warning(
-            "The images differ in size, and are resized to %d×%d (--config.data.image_size).",
-            size,
-            size,
-        )
-    return Geometry(size, size, channels, crop)
+def _held_out(split: Selection, name: str, origin: Origin, config: ConfigDict) -> np.ndarray:
+    """Which rows of what is left of the training part go into the split `name`."""
+    fraction = config.test_fraction if name == "test" else config.validation_fraction
+    parts = origin.source.parts
+    if config.name != "custom":
+        return hold_out(split.labels, fraction)
+    if not parts["train"].files:
+        return hold_out_by_order(split.labels, fraction)
+    places = np.array([place_of(parts["train"].files[row]) for row in split.rows])
+    if name == "validation":
+        # Test images take the lowest places, and these the highest.
+        places = (1 - places) / (1 - (0 if "test" in parts else config.test_fraction))
+    return hold_out_by_place(split.labels, places, fraction)

@@ -47,11 +47,13 @@ class Preprocessing(Geometry):
             raise ValueError(f'standardize must be "channel" or "image", not {self.standardize!r}')
 
     def apply(self, images: jax.Array | np.ndarray) -> jax.Array:
-        """Turns uint8 images (..., H, W, C) into standardised float32."""
+        """Turns uint8 images (..., H, W, C) into standardised float32. Features (N, D) pass."""
+        if images.ndim == 2:
+            return jnp.asarray(images)
         pixels = jnp.asarray(images).astype(jnp.float32) / 255
         if self.standardize == "image":
             mean = pixels.mean(axis=(-3, -2, -1), keepdims=True)
-            std = pixels.std(axis=(-3, -2, -1), keepdims=True)
+            std = jnp.sqrt(jnp.square(pixels - mean).mean(axis=(-3, -2, -1), keepdims=True))
         else:
             shape = (1,) * (pixels.ndim - 1) + (-1,)
             mean = jnp.asarray(self.mean, jnp.float32).reshape(shape)

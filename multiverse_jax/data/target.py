@@ -10,10 +10,11 @@ import numpy as np
 from multiverse_jax.data.dataset import Target
 from multiverse_jax.data.decoded import Plan, Selection
 from multiverse_jax.data.pairs import NamedPair, Photo
-from multiverse_jax.data.planning import checked_classes, evaluation_part, listed, select_classes
+from multiverse_jax.data.planning import checked_classes, evaluation_part, select_classes
 from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.data.sources.named_files import plain
 from multiverse_jax.data.sources.source import Origin
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import UserError, listed
 
 # Public sets have a few duplicates under different labels, which must not stop a run.
 _TOLERATED_DUPLICATES = 0.05
@@ -21,7 +22,7 @@ _TOLERATED_DUPLICATES = 0.05
 logger = logging.getLogger(__name__)
 
 
-def plan_classes(origin: Origin, geometry: Geometry, classes: Sequence[int]) -> Plan:
+def plan_classes(origin: Origin, geometry: Geometry, classes: Sequence[int | str]) -> Plan:
     """The test images of `classes`, or of every class if none is given."""
     part = evaluation_part(origin)
     present = np.unique(part.labels).tolist()
@@ -72,7 +73,9 @@ def plan_pairs(
         "folds": folds,
     }
     names = tuple(class_names[number] for number in classes)
-    return Plan({"target": Selection(part.images, rows, labels)}, names, geometry, arrays)
+    remedy = "Restore them: leaving their pairs out would shift the folds."
+    splits = {"target": Selection(part.images, rows, labels)}
+    return Plan(splits, names, geometry, arrays, if_damaged=remedy)
 
 
 def refuse_overlap(trained_class_names: Sequence[str], target: Target) -> None:
@@ -81,8 +84,8 @@ def refuse_overlap(trained_class_names: Sequence[str], target: Target) -> None:
     Two unrelated sets can both count their classes 0, 1, 2, so a shared plain number only gets a
     warning. Padded numbers, such as CASIA-WebFace's 0000045, are identities like any name.
     """
-    trained = set(map(_plain, trained_class_names))
-    shared = [name for name in target.class_names if _plain(name) in trained]
+    trained = set(map(plain, trained_class_names))
+    shared = [name for name in target.class_names if plain(name) in trained]
     if named := [name for name in shared if not re.fullmatch(r"0|[1-9]\d*", name)]:
         raise UserError(
             f"{len(named):,} of the target's {len(target.class_names):,} classes were trained on "
@@ -108,7 +111,3 @@ def refuse_trained_images(trained_hashes: np.ndarray, target_hashes: np.ndarray)
         )
     if shared:
         logger.warning("%s.", finding)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()

@@ -2,12 +2,15 @@
 
 import collections
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from multiverse_jax.data.inputs import FileImages
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.layers.batch import BATCH_AXIS
@@ -17,34 +20,54 @@ from multiverse_jax.models.trunk import Path
 _SMALLEST_BATCH = 8
 LARGEST_BATCH = 1024
 
+# Images at the model's size, or its trunk's features of them.
+Inputs = np.ndarray | FileImages
+# What to compute with a classifier from standardised inputs, along a path.
+Method = Callable[[Classifier, jax.Array, Path], Any]
+
+
+def embed_and_classify(module: Classifier, x: jax.Array, path: Path) -> tuple[jax.Array, jax.Array]:
+    """Embeddings (n, D) and log-probabilities (n, 1, classes)."""
+    embeddings = module.embed(x, path=path)
+    return embeddings, jax.nn.log_softmax(module.classify(embeddings, path)[:, None])
+
+
+def with_each_head(module: Classifier, x: jax.Array, path: Path) -> tuple[jax.Array, jax.Array]:
+    """Embeddings (n, D) and log-probabilities (n, copies of the head, classes)."""
+    embeddings = module.embed(x, path=path)
+    return embeddings, jax.nn.log_softmax(module.head.each(embeddings).swapaxes(0, 1))
+
+
+def trunk_features(module: Classifier, x: jax.Array, path: Path) -> jax.Array:
+    return module.features(x, path=path)
+
 
 def forward_batches(
     classifier: Classifier,
     preprocessing: Preprocessing,
     variables: Variables,
-    images: np.ndarray,
+    inputs: Inputs,
     path: Path,
-    each_head: bool = False,
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields embeddings (n, D) and log-probabilities (n, heads, classes) for each image once.
-
-    There is one head, the one on `path`, unless `each_head` asks for all its copies.
-    """
-    size = _batch_size(len(images), preprocessing)
+    method: Method,
+) -> Iterator[Any]:
+    """Yields what `method` gives, as NumPy arrays that hold each input once."""
+    if len(inputs.shape) == 2:
+        variables = {"params": {n: p for n, p in variables["params"].items() if n != "trunk"}}
+    size = _batch_size(len(inputs), math.prod(inputs.shape[1:-1]))
     mesh = batch_mesh(size, jax.local_devices())
-    forward = _jitted(classifier, preprocessing, mesh, each_head)
+    forward = _jitted(classifier, preprocessing, mesh, method)
     variables = jax.device_put(variables, replicated(mesh))
     split = NamedSharding(mesh, PartitionSpec(BATCH_AXIS))
     running: collections.deque = collections.deque()
 
-    def finish() -> tuple[np.ndarray, np.ndarray]:
-        count, (embeddings, log_probabilities) = running.popleft()
-        return np.asarray(embeddings)[:count], np.asarray(log_probabilities)[:count]
+    def finish() -> Any:
+        count, outputs = running.popleft()
+        return jax.tree.map(lambda array: np.asarray(array)[:count], outputs)
 
     # No images still make one batch, which gives the outputs their shapes.
-    for first in range(0, max(len(images), 1), size):
-        batch = images[first : first + size]
-        padded = np.pad(batch, [(0, size - len(batch)), (0, 0), (0, 0), (0, 0)])
+    for first in range(0, max(len(inputs), 1), size):
+        batch = inputs[first : first + size]
+        padded = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
         running.append((len(batch), forward(variables, jax.device_put(padded, split), dict(path))))
         if len(running) > 2:
             yield finish()
@@ -52,29 +75,21 @@ def forward_batches(
         yield finish()
 
 
-def _batch_size(count: int, preprocessing: Preprocessing) -> int:
+def _batch_size(count: int, pixels_each: int) -> int:
     """A power of two, so that few sizes are ever compiled."""
     pixels = 2**17 if jax.default_backend() == "cpu" else 2**20
-    most = min(pixels // (preprocessing.height * preprocessing.width), LARGEST_BATCH)
+    most = min(pixels // pixels_each, LARGEST_BATCH)
     return max(_SMALLEST_BATCH, 1 << (min(count, most) - 1).bit_length())
 
 
 @functools.lru_cache(maxsize=8)
 def _jitted(
-    classifier: Classifier, preprocessing: Preprocessing, mesh: Mesh, each_head: bool
+    classifier: Classifier, preprocessing: Preprocessing, mesh: Mesh, method: Method
 ) -> jax.stages.Wrapped:
-    def outputs(module: Classifier, images: jax.Array, path: Path) -> tuple[jax.Array, jax.Array]:
-        embeddings = module.embed(preprocessing.apply(images), path=path)
-        if each_head:
-            logits = module.head.each(embeddings).swapaxes(0, 1)
-        else:
-            logits = module.classify(embeddings, path)[:, None]
-        return embeddings, jax.nn.log_softmax(logits)
-
-    def forward(variables: Variables, images: jax.Array, path: Path) -> tuple[jax.Array, jax.Array]:
+    def forward(variables: Variables, inputs: jax.Array, path: Path) -> Any:
         # Accelerators round float32 products by default, which would blur spectra and ranks.
         with jax.default_matmul_precision("highest"):
-            return classifier.apply(variables, images, path, method=outputs)  # type: ignore[return-value]
+            return classifier.apply(variables, preprocessing.apply(inputs), path, method=method)
 
     whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
     return jax.jit(

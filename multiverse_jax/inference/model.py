@@ -9,15 +9,24 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from multiverse_jax.config import checked_config
 from multiverse_jax.data.dataset import Lineage
-from multiverse_jax.data.images import as_images
+from multiverse_jax.data.images import list_problems
+from multiverse_jax.data.inputs import FileImages, as_images
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.forward import forward_batches
-from multiverse_jax.models.classifier import Classifier, Variables, build_model
+from multiverse_jax.inference.forward import (
+    Inputs,
+    Method,
+    embed_and_classify,
+    forward_batches,
+    with_each_head,
+)
+from multiverse_jax.models.classifier import Classifier, Variables, build_model, variable_shapes
 from multiverse_jax.models.weights import count_params
 
 Images = np.ndarray | Sequence[str | os.PathLike[str]]
@@ -45,6 +54,7 @@ class Model:
         class_names: In the order of the probabilities.
         preprocessing: The size of its input and how that is standardised.
         lineage: How it recognises its training data.
+        threshold: The cosine above which two embeddings are of one class, if it had a target.
     """
 
     config: ConfigDict
@@ -52,6 +62,7 @@ class Model:
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
     lineage: Lineage = dataclasses.field(default_factory=Lineage)
+    threshold: float | None = None
 
     def __repr__(self) -> str:
         return (
@@ -76,20 +87,42 @@ class Model:
 
     def predict(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """Probabilities (N, classes)."""
-        batches = self.batches(as_images(images, self.preprocessing), copies)
-        return np.exp(np.concatenate([log_p for _, log_p in batches]))
+        inputs = as_images(images, self.preprocessing)
+        found = np.concatenate([log_p for _, log_p in self.batches(inputs, copies)])
+        _refuse_unreadable(inputs)
+        return np.exp(found)
 
     def embed(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """The representation (N, D) that the head sees."""
-        return self.embed_decoded(as_images(images, self.preprocessing), copies)
+        inputs = as_images(images, self.preprocessing)
+        found = self.embed_decoded(inputs, copies)
+        _refuse_unreadable(inputs)
+        return found
 
-    def embed_decoded(self, images: np.ndarray, copies: CopyRule = "weights") -> np.ndarray:
+    def averaged(self) -> "Model":
+        """The ordinary network whose weights are the mean of this one's copies."""
+        if not self.classifier.copies:
+            return self
+        config = checked_config(self.config, {"multiverse.copies": 1, "multiverse.at": ("head",)})
+        single = build_model(config, len(self.class_names))
+        shapes = variable_shapes(single, self.preprocessing.image_shape)
+
+        def mean(array: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
+            copy_axes = np.flatnonzero(np.array(array.shape) != like.shape)
+            return np.mean(np.asarray(array), axis=tuple(copy_axes), keepdims=True)
+
+        variables = {
+            name: jax.tree.map(mean, self.variables[name], shapes[name]) for name in shapes
+        }
+        return dataclasses.replace(self, config=config, variables=variables)
+
+    def embed_decoded(self, images: Inputs, copies: CopyRule = "weights") -> np.ndarray:
         if copies == "probabilities":
             raise UserError('Embeddings have no probabilities. Use copies="weights" or one path.')
         return np.concatenate([embeddings for embeddings, _ in self.batches(images, copies)])
 
     def batches(
-        self, images: np.ndarray, copies: CopyRule = "weights"
+        self, images: Inputs, copies: CopyRule = "weights"
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Embeddings and log-probabilities, a batch at a time, of images that are decoded."""
         if copies != "probabilities":
@@ -102,16 +135,16 @@ class Model:
                 f"This model has more than {MOST_AVERAGED_PATHS} paths to average probabilities "
                 "over. Use averaged weights or one path."
             )
-        for outputs in zip(*(self.forward(images, p, each_head=True) for p in paths), strict=True):
+        for outputs in zip(*(self.forward(images, p, with_each_head) for p in paths), strict=True):
             every_path = np.concatenate([log_p for _, log_p in outputs], axis=1)
             mean = np.logaddexp.reduce(every_path, axis=1) - math.log(every_path.shape[1])
             yield np.mean([embeddings for embeddings, _ in outputs], axis=0), mean
 
     def forward(
-        self, images: np.ndarray, path: Mapping[str, int], each_head: bool = False
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        self, images: Inputs, path: Mapping[str, int], method: Method = embed_and_classify
+    ) -> Iterator[Any]:
         return forward_batches(
-            self.classifier, self.preprocessing, self.variables, images, path, each_head
+            self.classifier, self.preprocessing, self.variables, images, path, method
         )
 
     def paths_under_head(self, most: int) -> list[dict[str, int]]:
@@ -139,3 +172,8 @@ class Model:
                 offered = ", ".join(f"{name} (0 to {k - 1})" for name, k in available.items())
                 raise UserError(f"There is no copy {copy} of {layer}. The copies are: {offered}.")
         return path
+
+
+def _refuse_unreadable(inputs: Inputs) -> None:
+    if isinstance(inputs, FileImages) and inputs.problems:
+        raise UserError(f"Cannot read {list_problems(inputs.problems.values())}")

@@ -23,6 +23,10 @@ _METADATA_KEY = "multiverse_jax"
 
 
 def write_model(model: Model, path: Path) -> None:
+    write_atomically(path, to_bytes(model))
+
+
+def to_bytes(model: Model) -> bytes:
     flat = traverse_util.flatten_dict(dict(model.variables), sep="/")
     arrays = {name: np.ascontiguousarray(array) for name, array in flat.items()}
     header = {
@@ -31,19 +35,23 @@ def write_model(model: Model, path: Path) -> None:
         "class_names": model.class_names,
         "preprocessing": dataclasses.asdict(model.preprocessing),
         "lineage": dataclasses.asdict(model.lineage),
+        "threshold": model.threshold,
     }
     header["sha256"] = digest_arrays(arrays, json.dumps(header, sort_keys=True))
-    write_atomically(path, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(header)}))
+    return safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(header)})
 
 
 def read_model(path: Path) -> Model:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = (file.metadata() or {}).get(_METADATA_KEY)
-            header = json.loads(metadata) if metadata else {}
+            header = dict(json.loads(metadata)) if metadata else {}
             arrays = file.get_tensors() if header else {}
-    except (safetensors.SafetensorError, OSError, ValueError) as error:
-        raise UserError(f"{path} is damaged or is not a model file ({error}).") from error
+    except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:
+        raise UserError(
+            f"{path} is damaged or is not a model file ({error}). "
+            "Give a run folder or a .safetensors file."
+        ) from error
     if not header:
         raise UserError(f"{path} holds weights, but not a model written by multiverse_jax.")
     refuse_newer_format(path, header.get("format_version", 0), FORMAT_VERSION)
@@ -55,4 +63,5 @@ def read_model(path: Path) -> Model:
         tuple(header["class_names"]),
         Preprocessing(**header["preprocessing"]),
         Lineage(**header["lineage"]),
+        header["threshold"],
     )

@@ -2,6 +2,7 @@
 
 from multiverse_jax.models.nin import NetworkInNetwork
 from multiverse_jax.models.recursive import RecursiveConvNet
+from multiverse_jax.models.resnet import ResNet18
 from multiverse_jax.models.scratch import ScratchNet
 from multiverse_jax.models.small import SmallConvNet
 from multiverse_jax.models.trunk import Trunk
@@ -11,4 +12,5 @@ TRUNKS: dict[str, type[Trunk]] = {
     "nin": NetworkInNetwork,
     "scratch": ScratchNet,
     "small": SmallConvNet,
+    "resnet18": ResNet18,
 }

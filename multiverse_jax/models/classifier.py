@@ -18,7 +18,7 @@ Variables = Mapping[str, Any]
 
 
 class Classifier(nn.Module):
-    """Standardised images (N, H, W, C) to logits.
+    """Standardised images (N, H, W, C), or the trunk's features (N, D) of them, to logits.
 
     Attributes:
         trunk: Computes features. It holds the copies of its own layers.
@@ -26,6 +26,7 @@ class Classifier(nn.Module):
         embedding_size: Width of the linear layer "embedding" under the head; 0 for none.
         copies: Layer name to k, for every layer that has copies.
         dtype: What the trunk computes in. Weights, the embedding and the head stay as they are.
+        frozen: Whether the trunk keeps its batch-norm statistics and drops nothing in training.
     """
 
     trunk: Trunk
@@ -33,6 +34,7 @@ class Classifier(nn.Module):
     embedding_size: int = 0
     copies: Mapping[str, int] = FrozenDict()
     dtype: str = "float32"
+    frozen: bool = False
 
     def setup(self) -> None:
         if self.embedding_size:
@@ -49,9 +51,12 @@ class Classifier(nn.Module):
 
     def embed(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
         """The representation (N, D) that the head sees."""
-        features = self.trunk(images.astype(self.dtype), train, path)
-        features = features.astype(jnp.promote_types(features.dtype, jnp.float32))
+        features = images if images.ndim == 2 else self.features(images, train, path)
         return self.embedding(features, path.get("embedding")) if self.embedding_size else features
+
+    def features(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+        features = self.trunk(images.astype(self.dtype), train and not self.frozen, path)
+        return features.astype(jnp.promote_types(features.dtype, jnp.float32))
 
     def classify(self, embeddings: jax.Array, path: Path = AVERAGED) -> jax.Array:
         return self.head(embeddings, path.get("head"))
@@ -62,7 +67,7 @@ class Classifier(nn.Module):
 
 
 def build_model(config: Any, num_classes: int) -> Classifier:
-    """The classifier that the `model`, `multiverse` and `train` sections of a config describe."""
+    """The classifier that a config describes."""
     fields = dict(config["model"])
     trunk, embedding_size = TRUNKS[fields.pop("name")], fields.pop("embedding")
     multiverse, train = config["multiverse"], config["train"]
@@ -76,4 +81,11 @@ def build_model(config: Any, num_classes: int) -> Classifier:
         embedding_size,
         copies,
         train["precision"],
+        config["finetune"]["freeze"],
     )
+
+
+def variable_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Variables:
+    """What `init` would return, as shapes and dtypes. It uses no device."""
+    image = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
+    return jax.eval_shape(lambda image: model.init(jax.random.key(0), image), image)

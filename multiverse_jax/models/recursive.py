@@ -79,4 +79,4 @@ class RecursiveConvNet(Trunk):
             kernel_init=STACK_INITS[self.stack_init],
             convolution=self.convolution,
         )
-        return normalize_pixels(z).reshape(len(z), -1)
+        return normalize_pixels(z).reshape(z.shape[0], -1)

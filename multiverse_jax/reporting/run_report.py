@@ -80,8 +80,10 @@ def _model_sections(folder: RunFolder, result: Result) -> Iterator[Section]:
     if model and arrays:
         yield from _mistakes(model, arrays, result)
     if model:
-        kernel = model.params["trunk"][model.classifier.trunk.layer_names[0]]["kernel"]
-        yield Section("First layer", pictures=[galleries.filters_picture(np.asarray(kernel))])
+        layers = model.params["trunk"]
+        kernel = (layers.get("stem") or layers[model.classifier.trunk.layer_names[0]])["kernel"]
+        copies = np.reshape(kernel, (-1, *kernel.shape[-4:]))
+        yield Section("First layer", pictures=[galleries.filters_picture(copies)])
     if "spectrum" in arrays:
         text = "Of the representation that the head sees, on the validation images."
         yield Section("Spectra", text, pictures=embedding.spectrum_pictures(arrays, result))

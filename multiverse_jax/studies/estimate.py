@@ -11,6 +11,7 @@ from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import replicated
 from multiverse_jax.models.classifier import build_model
 from multiverse_jax.training.plan import count_steps, make_plan
+from multiverse_jax.training.setup import Setup
 
 # Scoring an image costs about a third of training on it.
 _SCORING_SHARE = 1 / 3
@@ -19,16 +20,16 @@ _SECONDS_OF_TIMING = 2.0
 _SECONDS_AROUND_A_TRIAL = 15.0
 
 
-def estimate_seconds(trials: Sequence[tuple[ConfigDict, Dataset]]) -> float:
+def estimate_seconds(trials: Sequence[Setup]) -> float:
     """Times the cheapest, the middle and the dearest trial, and interpolates by operations."""
     if not trials:
         return 0.0
-    operations = np.array([_operations(*trial) for trial in trials])
+    operations = np.array([_operations(trial.config, trial.dataset) for trial in trials])
     order = np.argsort(operations)
     timed = order[sorted({0, len(order) // 2, len(order) - 1})]
-    timings = np.array([_time(*trials[index]) for index in timed])
+    timings = np.array([_time(trials[index]) for index in timed])
     compiling, per_image = (np.interp(operations, operations[timed], t) for t in timings.T)
-    images = np.array([_images(*trial) for trial in trials])
+    images = np.array([_images(trial.config, trial.dataset) for trial in trials])
     return float(np.sum(_SECONDS_AROUND_A_TRIAL + compiling + images * per_image))
 
 
@@ -47,10 +48,10 @@ def _images(config: ConfigDict, dataset: Dataset) -> float:
     return trained + _SCORING_SHARE * (validated + len(dataset.train) + len(dataset.test or ()))
 
 
-def _time(config: ConfigDict, dataset: Dataset) -> tuple[float, float]:
+def _time(trial: Setup) -> tuple[float, float]:
     """Seconds to compile, and seconds for each image trained on."""
     started = time.perf_counter()
-    plan = make_plan(config, dataset)
+    plan = make_plan(trial)
     state = jax.device_put(plan.new_state(), replicated(plan.mesh))
     compiling, count = time.perf_counter() - started, min(plan.runners)
     with plan.feed(0) as feed:
@@ -60,4 +61,4 @@ def _time(config: ConfigDict, dataset: Dataset) -> tuple[float, float]:
         started = time.perf_counter()
         state, _ = jax.block_until_ready(plan.runners[count](state, batch))
         durations.append(time.perf_counter() - started)
-    return compiling, float(np.median(durations[1:])) / (count * config.train.batch_size)
+    return compiling, float(np.median(durations[1:])) / (count * plan.order.batch_size)

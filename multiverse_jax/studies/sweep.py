@@ -12,8 +12,6 @@ from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.errors import UserError
 from multiverse_jax.runs import Identity
 from multiverse_jax.studies.catalogue import STUDIES, check_suits
@@ -21,6 +19,7 @@ from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.study import Overrides
 from multiverse_jax.sweeps import SweepFolder
 from multiverse_jax.training.plan import check_feasible
+from multiverse_jax.training.setup import Setup, set_up
 
 logger = logging.getLogger(__name__)
 
@@ -42,33 +41,34 @@ def product(varied: Mapping[str, Sequence[Any]]) -> list[Overrides]:
 class Request:
     """Trials by name, in the order to run them, and the studies that they belong to."""
 
-    configs: dict[str, ConfigDict] = dataclasses.field(default_factory=dict)
+    setups: dict[str, Setup] = dataclasses.field(default_factory=dict)
     studies: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    _datasets: dict[str, Dataset] = dataclasses.field(default_factory=dict)
+    _loaded: dict[str, Setup] = dataclasses.field(default_factory=dict)
 
-    def dataset(self, config: ConfigDict) -> Dataset:
-        """Decoded once, before any trial starts. Images are memory-mapped, so this holds none."""
-        key = json.dumps(config.data.to_dict(), sort_keys=True)
-        if key not in self._datasets:
-            self._datasets[key] = load_dataset(config.data)
-        return self._datasets[key]
-
-    def name(self, config: ConfigDict) -> str:
-        return Identity.of(config, self.dataset(config)).digest
+    def setup(self, config: ConfigDict) -> Setup:
+        """Data is decoded before any trial starts. It is memory-mapped, so this holds no images."""
+        key = json.dumps([config.data.to_dict(), config.finetune.model], sort_keys=True)
+        if key not in self._loaded:
+            self._loaded[key] = set_up(config)
+        return self._loaded[key].for_config(config)
 
     def add(self, base: ConfigDict, trials: Iterable[Overrides]) -> list[str]:
         names = []
         for overrides in trials:
-            config = checked_config(base, overrides)
-            names.append(self.name(config))
-            if names[-1] not in self.configs:
+            setup = self.setup(checked_config(base, overrides))
+            names.append(_name(setup))
+            if names[-1] not in self.setups:
                 try:
-                    check_feasible(config, self.dataset(config))
+                    check_feasible(setup.config, setup.dataset)
                 except UserError as error:
                     which = ", ".join(f"{name}={value}" for name, value in overrides.items())
                     raise UserError(f"In the trial with {which}: {error}") from error
-                self.configs[names[-1]] = config
+                self.setups[names[-1]] = setup
         return names
+
+    @property
+    def configs(self) -> dict[str, ConfigDict]:
+        return {name: setup.config for name, setup in self.setups.items()}
 
     def add_studies(
         self,
@@ -82,14 +82,19 @@ class Request:
         # A whole seed comes before the next, so that a sweep cut short still has complete ones.
         for seed in varied.get("seed", range(base.seed, base.seed + STUDY_SEEDS)):
             for name, overrides in itertools.product(names, product(others)):
-                config = checked_config(base, overrides, {"seed": 0})
-                check_suits(name, config, self.dataset(config))
+                setup = self.setup(checked_config(base, overrides, {"seed": 0}))
+                config = setup.config
+                check_suits(name, config, setup.dataset)
                 trials = [{**trial, "seed": seed} for trial in STUDIES[name].design(config, scale)]
-                key = f"{name}/{scale}-{self.name(config)}"
+                key = f"{name}/{scale}-{_name(setup)}"
                 self.studies.setdefault(key, []).extend(self.add(config, trials))
 
     def pending(self, folder: SweepFolder) -> list[str]:
-        return [name for name in self.configs if folder.status(name) == "unfinished"]
+        return [name for name in self.setups if folder.status(name) == "unfinished"]
+
+
+def _name(setup: Setup) -> str:
+    return Identity.of(setup.config, setup.dataset).digest
 
 
 def run_sweep(folder: SweepFolder, request: Request, execute: Executor) -> None:

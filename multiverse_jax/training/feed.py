@@ -19,7 +19,7 @@ Feed = Callable[[int, int], Batch]
 @contextlib.contextmanager
 def device_feed(split: Split, order: BatchOrder, mesh: Mesh) -> Iterator[Feed]:
     """Only row numbers cross to the devices."""
-    data = jax.device_put({"image": split.images, "label": split.labels}, replicated(mesh))
+    data = jax.device_put({"image": split.inputs, "label": split.labels}, replicated(mesh))
     sharding = NamedSharding(mesh, STACKED)
     gather = jax.jit(
         lambda data, rows: {name: array[rows] for name, array in data.items()},
@@ -42,7 +42,7 @@ def stream_feed(
 
     def read(step: int) -> Batch:
         rows = np.split(order.rows(step), jax.process_count())[jax.process_index()]
-        return {"image": split.images[rows], "label": split.labels[rows]}
+        return {"image": split.inputs[rows], "label": split.labels[rows]}
 
     options = grain.ReadOptions(num_threads=4, prefetch_buffer_size=read_ahead)
     batches = iter(grain.MapDataset.source(steps).map(read).to_iter_dataset(options))

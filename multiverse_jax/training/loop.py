@@ -183,7 +183,7 @@ def _validation_figures(model: Model, validation: Split) -> dict[str, float]:
 
 def _sample(split: Split, most: int) -> Split:
     rows = np.linspace(0, len(split) - 1, min(most, len(split))).astype(int)
-    return Split(split.images[rows], split.labels[rows])
+    return Split(split.inputs[rows], split.labels[rows])
 
 
 def _on_host(tree: Any) -> Any:

@@ -12,6 +12,12 @@ def head_copies(config: ConfigDict) -> int:
     return config.multiverse.copies if tuple(config.multiverse.at) == ("head",) else 1
 
 
+def trainable(config: ConfigDict, params: Any) -> Any:
+    """The parameters that the optimiser sees."""
+    frozen = ("trunk",) if config.finetune.freeze else ()
+    return {name: part for name, part in params.items() if name not in frozen}
+
+
 def make_schedule(config: ConfigDict, total_steps: int) -> optax.Schedule:
     """A linear warm-up, of at most a third of the run, and then `train.schedule`."""
     rate = config.train.learning_rate

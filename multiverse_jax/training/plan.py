@@ -15,9 +15,12 @@ from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.pairs import draw_pairs
+from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Classifier, build_model
 from multiverse_jax.training import capacity
 from multiverse_jax.training.feed import Feed, device_feed, stream_feed
+from multiverse_jax.training.finetuning import with_base_weights, with_features
+from multiverse_jax.training.setup import Setup
 from multiverse_jax.training.state import TrainState, create_state
 from multiverse_jax.training.step import STACKED, make_train_step, on_mesh, steps_per_call
 
@@ -27,6 +30,7 @@ class Plan:
     """A run that is ready to start.
 
     Attributes:
+        base: The model that is fine-tuned, if there is one.
         template: The state's shapes and dtypes.
         runners: The compiled step, by the number of batches that it takes in one call.
         streamed: Whether batches are read from the cache, rather than from a copy on the devices.
@@ -34,6 +38,7 @@ class Plan:
 
     config: ConfigDict
     dataset: Dataset
+    base: Model | None
     order: BatchOrder
     total_steps: int
     mesh: Mesh
@@ -44,7 +49,8 @@ class Plan:
 
     def new_state(self) -> TrainState:
         image_shape = self.dataset.preprocessing.image_shape
-        return create_state(self.config, self.model, image_shape, self.total_steps)
+        state = create_state(self.config, self.model, image_shape, self.total_steps)
+        return with_base_weights(state, self.base) if self.base else state
 
     def feed(self, first_step: int) -> contextlib.AbstractContextManager[Feed]:
         if not self.streamed:
@@ -69,11 +75,15 @@ def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
     return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))
 
 
-def make_plan(config: ConfigDict, dataset: Dataset) -> Plan:
+def make_plan(setup: Setup) -> Plan:
+    config, dataset, base = setup.config, setup.dataset, setup.base
     template = check_feasible(config, dataset)
-    train, image_shape = config.train, dataset.preprocessing.image_shape
+    if base and config.finetune.freeze:
+        dataset = with_features(dataset, base, config)
+    train, inputs = config.train, dataset.train.inputs
     model, total_steps = build_model(config, len(dataset.class_names)), count_steps(config, dataset)
-    order = BatchOrder(len(dataset.train), train.batch_size, config.seed)
+    balance = dataset.train.labels if train.balanced else None
+    order = BatchOrder(len(dataset.train), train.batch_size, config.seed, balance)
     mesh = batch_mesh(train.batch_size, jax.devices())
     if train.precision == "bfloat16":
         capacity.warn_if_bfloat16_is_slow()
@@ -87,7 +97,7 @@ def make_plan(config: ConfigDict, dataset: Dataset) -> Plan:
     runners = {}
     for count in {1, steps_per_call(jax.default_backend())}:
         batches = {
-            "image": stacked((count, train.batch_size, *image_shape), np.uint8),
+            "image": stacked((count, train.batch_size, *inputs.shape[1:]), inputs.dtype),
             "label": stacked((count, train.batch_size), np.int32),
         }
         runners[count] = step.lower(state, batches).compile()
@@ -98,8 +108,8 @@ def make_plan(config: ConfigDict, dataset: Dataset) -> Plan:
         "A training step",
         "Lower train.batch_size, data.image_size or the model's size.",
     )
-    streamed = _must_stream(train.feed, dataset.train.images.nbytes, used, mesh)
-    return Plan(config, dataset, order, total_steps, mesh, model, template, runners, streamed)
+    streamed = _must_stream(train.feed, inputs.nbytes, used, mesh)
+    return Plan(config, dataset, base, order, total_steps, mesh, model, template, runners, streamed)
 
 
 def _check_sizes(config: ConfigDict, dataset: Dataset, smallest_image: int) -> None:

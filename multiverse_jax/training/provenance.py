@@ -24,6 +24,7 @@ def provenance(plan: Plan) -> dict[str, Any]:
         "device": plan.mesh.local_devices[0].device_kind,
         "device_count": plan.mesh.size,
         "host_count": jax.process_count(),
+        "image_shape": plan.dataset.preprocessing.image_shape,
         "data_digest": plan.dataset.digest,
         "versions": {"python": platform.python_version()}
         | {name: _version(name) for name in _LIBRARIES},

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.models.classifier import Classifier, Variables
-from multiverse_jax.training.optimizer import make_optimizer
+from multiverse_jax.training.optimizer import make_optimizer, trainable
 
 
 @flax.struct.dataclass
@@ -40,12 +40,13 @@ def create_state(
     def create(key: jax.Array) -> TrainState:
         init_key, train_key = jax.random.split(key)
         variables = model.init(init_key, jnp.zeros((1, *image_shape)))
+        trained = trainable(config, variables["params"])
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             key=train_key,
             params=variables["params"],
             batch_stats=variables.get("batch_stats", {}),
-            opt_state=make_optimizer(config, total_steps).init(variables["params"]),
+            opt_state=make_optimizer(config, total_steps).init(trained),
         )
 
     return create(jax.random.PRNGKey(config.seed))

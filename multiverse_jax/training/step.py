@@ -16,7 +16,7 @@ from multiverse_jax.losses import multiverse_loss
 from multiverse_jax.models.classifier import Classifier
 from multiverse_jax.models.trunk import Path
 from multiverse_jax.models.weights import largest_cosine, total_penalty
-from multiverse_jax.training.optimizer import head_copies, make_optimizer, make_schedule
+from multiverse_jax.training.optimizer import head_copies, make_optimizer, make_schedule, trainable
 from multiverse_jax.training.state import TrainState
 
 # "image" (N, H, W, C) and "label" (N,).
@@ -41,7 +41,7 @@ def make_train_step(
     "batch", it averages over that axis.
 
     Args:
-        config: Its `train`, `multiverse` and `augment` sections are read.
+        config: Its `train`, `multiverse`, `augment` and `finetune` sections are read.
         model: From `build_model`.
         total_steps: The length of the schedule.
         standardize: Turns a batch's images into floats. Without it they must be floats already.
@@ -51,12 +51,13 @@ def make_train_step(
     strength, flip, shift = config.multiverse.penalty, config.augment.flip, config.augment.shift
 
     def objective(
-        params: Any, batch_stats: Any, images: jax.Array, labels: jax.Array, key: jax.Array
+        trained: Any, state: TrainState, images: jax.Array, labels: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, tuple[Any, Metrics]]:
+        params = {**state.params, **trained}
         path_key, dropout_key = jax.random.split(key)
         path = {"head": None} if every_head else draw_path(path_key, model.copies)
         logits, changed = model.apply(
-            {"params": params, "batch_stats": batch_stats},
+            {"params": params, "batch_stats": state.batch_stats},
             images,
             train=True,
             path=path,
@@ -80,16 +81,17 @@ def make_train_step(
             )
         augment_key, key = jax.random.split(jax.random.fold_in(state.key, state.step))
         images = augment(images, example_keys(augment_key, len(images)), flip, shift)
+        trained = trainable(config, state.params)
         gradients, (batch_stats, metrics) = jax.grad(objective, has_aux=True)(
-            state.params, state.batch_stats, images, batch["label"], key
+            trained, state, images, batch["label"], key
         )
         if axis := batch_axis():
             gradients, metrics = jax.lax.pmean((gradients, metrics), axis)
         metrics["learning_rate"] = jnp.asarray(schedule(state.step))
         if model.copies:
             metrics["mean_abs_cosine"] = largest_cosine(state.params, model.copies)
-        updates, opt_state = optimizer.update(gradients, state.opt_state, state.params)
-        params = optax.apply_updates(state.params, updates)
+        updates, opt_state = optimizer.update(gradients, state.opt_state, trained)
+        params = {**state.params, **optax.apply_updates(trained, updates)}
         return TrainState(state.step + 1, state.key, params, batch_stats, opt_state), metrics
 
     return train_step

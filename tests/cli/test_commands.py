@@ -1,4 +1,3 @@
-import json
 import runpy
 import sys
 
@@ -9,15 +8,6 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from tests.tiny import tiny_arrays
-
-
-@pytest.fixture
-def printed(capsys):
-    def run(*words):
-        assert main([*map(str, words), "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    return run
 
 
 def write_people(folder, names):

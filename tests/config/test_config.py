@@ -76,7 +76,7 @@ def test_values_are_read_as_people_type_them(field, text, value):
         ({"train.learning_rate": "nan"}, "above 0"),
         ({"data.validation_fraction": 1}, "below 1"),
         ({"data.name": "mnist"}, "tfds:NAME"),
-        ({"data.target_classes": "9-3"}, "class numbers"),
+        ({"data.target_classes": "9-3"}, "class names or numbers"),
         ({"multiverse.at": "conv33"}, "are stem, stack, embedding, head"),
         ({"multiverse.at": "head,head"}, "different names"),
         ({"multiverse.at": "embedding"}, "set model.embedding"),

@@ -20,6 +20,15 @@ def test_each_epoch_is_a_new_order_without_repeats(examples, batch_size, seed):
     assert epoch(0, seed) == first
 
 
+def test_a_balanced_epoch_draws_each_class_equally_and_reaches_all_of_a_small_one():
+    labels = np.repeat([0, 2, 3], [4, 20, 66])
+    order = BatchOrder(90, 10, 0, labels)
+    first, second = (np.concatenate([order.rows(9 * e + i) for i in range(9)]) for e in (0, 1))
+    assert np.bincount(labels[first]).tolist() == [30, 0, 30, 30]
+    assert len(set(first)) == 4 + 20 + 30
+    assert set(first) != set(second)
+
+
 def test_augmentation_gives_every_flip_and_shift_and_nothing_else():
     image = np.arange(1, 13, dtype=np.float32).reshape(3, 4, 1)
     images, keys = np.stack([image] * 300), jax.random.split(jax.random.key(0), 300)

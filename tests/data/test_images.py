@@ -6,7 +6,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from multiverse_jax.data import images
-from multiverse_jax.data.images import as_images, decode_image, stored_shape
+from multiverse_jax.data.images import decode_image, stored_shape
+from multiverse_jax.data.inputs import as_images
 from multiverse_jax.data.preprocessing import Geometry, Preprocessing
 from multiverse_jax.errors import UserError
 from tests.data.samples import pixels
@@ -25,6 +26,42 @@ def test_exif_turns_the_picture_upright(tmp_path, suffix):
     path = saved(tmp_path, np.rot90(upright), f"image.{suffix}", exif=exif, lossless=True)
     assert stored_shape(path) == (6, 10, 3)
     np.testing.assert_array_equal(decode_image(path, Geometry(6, 10, 3)), upright)
+
+
+@pytest.mark.parametrize(
+    ("format", "mode", "tolerance"),
+    [
+        *((format, "RGB", 0) for format in ("BMP", "TIFF", "WEBP")),
+        ("PNG", "RGBA", 0),
+        ("TIFF", "CMYK", 0),
+        ("PNG", "P", 8),
+        ("JPEG", "RGB", 3),
+        ("JPEG", "CMYK", 3),
+        ("HEIF", "RGB", 3),
+    ],
+)
+def test_one_picture_in_any_format_and_under_any_name(tmp_path, format, mode, tolerance):
+    picture, geometry = (
+        Image.fromarray(pixels(1, (2, 3, 3))[0]).resize((300, 200)),
+        Geometry(8, 8, 3),
+    )
+    picture.save(tmp_path / "plain.png")
+    expected = decode_image(tmp_path / "plain.png", geometry).astype(int)
+    picture.convert(mode).save(tmp_path / "other.gif", format, lossless=True, quality=95)
+    assert np.abs(decode_image(tmp_path / "other.gif", geometry) - expected).max() <= tolerance
+
+
+def test_the_absence_of_heic_is_explained(tmp_path, monkeypatch):
+    (tmp_path / "photo.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
+    monkeypatch.setattr(images, "_formats", lambda: ["JPEG"])
+    with pytest.raises(UserError, match=r"photo\.jpg: HEIC needs the heic extra"):
+        decode_image(tmp_path / "photo.jpg", Geometry(8, 8, 3))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_pixels_of_unknown_range_are_refused(tmp_path, dtype):
+    with pytest.raises(UserError, match="no known range"):
+        decode_image(saved(tmp_path, np.ones((8, 8), dtype), "a.tiff"), Geometry(8, 8, 1))
 
 
 def test_sixteen_bits_are_scaled(tmp_path):
@@ -50,7 +87,7 @@ def test_the_crop_is_central(tmp_path):
 def test_arrays_and_files_agree(tmp_path, shape, channels):
     batch, geometry = pixels(3, shape), Geometry(6, 6, channels, crop=0.8)
     paths = [saved(tmp_path, image, f"{row}.png") for row, image in enumerate(batch)]
-    np.testing.assert_array_equal(as_images(batch, geometry), as_images(paths, geometry))
+    np.testing.assert_array_equal(as_images(batch, geometry), as_images(paths, geometry)[:])
 
 
 @pytest.mark.parametrize(
@@ -97,6 +134,6 @@ def test_arrays_and_pillow_images_are_treated_as_files_are(tmp_path):
     image = Image.fromarray(pixels(1)[0]).quantize(16)
     image.save(tmp_path / "palette.png")
     geometry = Geometry(8, 8, 3, crop=0.5)
-    expected = as_images([tmp_path / "palette.png"], geometry)
+    expected = as_images([tmp_path / "palette.png"], geometry)[:]
     for given in (image, [image], np.asarray(image.convert("RGB"))[None]):
         np.testing.assert_array_equal(as_images(given, geometry), expected)

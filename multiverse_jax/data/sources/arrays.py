@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from multiverse_jax.data.images import check_pixels
+from multiverse_jax.data.pixels import check_pixels
 from multiverse_jax.data.sources.source import (
     SPLIT_SPELLINGS,
     Origin,

@@ -1,33 +1,38 @@
 """A folder for each class, with or without train, validation and test folders above them."""
 
 import logging
-import os
-from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
-from multiverse_jax.data.cache import digest_of, fingerprint
-from multiverse_jax.data.images import IMAGE_SUFFIXES
-from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, EncodedImages, Origin, Part, Source
-from multiverse_jax.errors import UserError
-
-_HIDDEN = (".", "__MACOSX")
-_SUFFIXES = tuple(IMAGE_SUFFIXES)
+from multiverse_jax.data.image_files import is_image, visible_entries, walk
+from multiverse_jax.data.sources.named_files import class_name, files_origin
+from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Origin
+from multiverse_jax.data.sources.table import TABLE_SUFFIXES
+from multiverse_jax.errors import UserError, listed
 
 logger = logging.getLogger(__name__)
 
 
-def folder_origin(folder: Path, root: Path) -> Origin:
-    source = _read(_unwrap(folder))
-    files = [file for part in source.parts.values() for file in part.files]
-    # Pairs files pick images by name, so the names are content too.
-    listing = {
-        split: [part.labels.tolist(), [file.rpartition(os.sep)[2] for file in part.files]]
-        for split, part in source.parts.items()
-    }
-    content = digest_of(fingerprint(files, root), listing, source.class_names)
-    return Origin("folder", str(folder), content, lambda: source)
+def folder_origin(given: Path, root: Path) -> Origin:
+    folder = _unwrap(given)
+    splits = split_folders(folder)
+    outside = [str(child) for child in _subfolders(folder) if child not in splits.values()]
+    left_out: dict[str, list[str]] = {"outside the splits": outside if splits else []}
+    listing = {}
+    for split, split_folder in (splits or {"train": folder}).items():
+        if classes := _read_classes(split_folder, left_out):
+            listing[split] = classes
+    tables = [e.path for e in visible_entries(given) if e.name.lower().endswith(TABLE_SUFFIXES)]
+    if tables and all(len(classes) < 2 for classes in listing.values()):
+        raise UserError(
+            f"{given} has no folder for each class. If {tables[0]} holds the labels, give that."
+        )
+    if not listing:
+        example = splits.get("train", folder) / "CLASS" / "IMAGE.jpg"
+        raise UserError(f"{folder} has no class folders with images. Arrange them as {example}.")
+    for reason, paths in left_out.items():
+        if paths:
+            logger.warning("Left out, as %s: %s.", reason, listed(paths, 2))
+    return files_origin(listing, given, root)
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
@@ -40,70 +45,44 @@ def split_folders(folder: Path) -> dict[str, Path]:
             if split in splits:
                 raise UserError(f"{splits[split]} and {child} name the same split. Keep one.")
             splits[split] = child
+    # So it is, with folders inside, if its neighbours hold images and it is the only such one.
+    neighbours = [child for child in _subfolders(folder) if child not in splits.values()]
+    if len(splits) == 1 and any(
+        child.name.lower() not in SPLIT_SPELLINGS and _has_loose_images(child)
+        for child in neighbours
+    ):
+        (only,) = splits.values()
+        return {} if _has_loose_images(only) or len(_subfolders(only)) < 2 else splits
     return splits
 
 
-def list_images(folder: str | Path) -> list[str]:
-    """The image files in and below `folder`, in an order that is the same on every system."""
-    files = []
-    with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.name.startswith(_HIDDEN):
-                continue
-            if entry.is_dir():
-                files += list_images(entry.path)
-            elif entry.name.lower().endswith(_SUFFIXES):
-                files.append(entry.path)
-    return files
-
-
-def _read(folder: Path) -> Source:
-    splits = split_folders(folder)
-    if splits:
-        _note_left_out(child for child in _subfolders(folder) if child not in splits.values())
-    found = {}
-    for split, split_folder in (splits or {"train": folder}).items():
-        classes = {child.name: list_images(child) for child in _subfolders(split_folder)}
-        found[split] = {name: files for name, files in classes.items() if files}
-        if not found[split]:
-            raise UserError(
-                f"{split_folder} has no class folders with images. "
-                f"Arrange them as {split_folder / 'CLASS' / 'IMAGE.jpg'}."
-            )
-        _note_left_out(split_folder / name for name, files in classes.items() if not files)
-        _note_left_out(file for file in split_folder.iterdir() if _is_image(file))
-
-    class_names = sorted({name for classes in found.values() for name in classes})
-    if all(name.isdecimal() for name in class_names):
-        class_names.sort(key=int)
-    parts = {}
-    for split, classes in found.items():
-        groups = [classes.get(name, []) for name in class_names]
-        files = [file for group in groups for file in group]
-        labels = np.repeat(np.arange(len(groups), dtype=np.int32), [len(g) for g in groups])
-        parts[split] = Part(EncodedImages(len(files), files.__getitem__), labels, files)
-    return Source(parts, tuple(class_names))
+def _read_classes(folder: Path, left_out: dict[str, list[str]]) -> dict[str, list[str]]:
+    classes: dict[str, list[str]] = {}
+    for entry in visible_entries(folder):
+        if not entry.is_dir():
+            if is_image(entry):
+                left_out.setdefault("in no class folder", []).append(entry.path)
+            continue
+        images, others = walk(entry.path)
+        left_out.setdefault("not images", []).extend(others)
+        if images:
+            classes.setdefault(class_name(entry.name), []).extend(images)
+        else:
+            left_out.setdefault("without images", []).append(entry.path)
+    return classes
 
 
 def _unwrap(folder: Path) -> Path:
     """Steps into the lone folder that unpacking an archive leaves, such as lfw/lfw."""
     children = _subfolders(folder)
-    if len(children) == 1 and not split_folders(folder) and _subfolders(children[0]):
-        return _unwrap(children[0])
-    return folder
+    if len(children) != 1 or split_folders(folder) or _has_loose_images(children[0]):
+        return folder
+    return _unwrap(children[0]) if _subfolders(children[0]) else folder
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as entries:
-        names = [e.name for e in entries if e.is_dir() and not e.name.startswith(_HIDDEN)]
-    return [folder / name for name in sorted(names)]
+    return [Path(entry.path) for entry in visible_entries(folder) if entry.is_dir()]
 
 
-def _is_image(path: Path) -> bool:
-    return path.name.lower().endswith(_SUFFIXES) and not path.name.startswith(_HIDDEN)
-
-
-def _note_left_out(paths: Iterable[Path]) -> None:
-    if left_out := sorted(paths):
-        more = f" and {len(left_out) - 1:,} more" if len(left_out) > 1 else ""
-        logger.warning("Left out, as not a class folder with images: %s%s.", left_out[0], more)
+def _has_loose_images(folder: Path) -> bool:
+    return any(not entry.is_dir() and is_image(entry) for entry in visible_entries(folder))

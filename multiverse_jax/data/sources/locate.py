@@ -11,6 +11,7 @@ from multiverse_jax.data.sources.folder import folder_origin, split_folders
 from multiverse_jax.data.sources.npz import npz_origin
 from multiverse_jax.data.sources.source import Origin
 from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_origin
+from multiverse_jax.data.sources.table import TABLE_SUFFIXES, table_origin
 from multiverse_jax.data.sources.tfds import find_prepared, prepare
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.storage import user_path
@@ -44,6 +45,8 @@ def locate(given: str | Path, root: Path, *, training: bool = False) -> Origin:
     """Whatever is at a path. Unless `training`, an official set needs only its test files."""
     path = _existing(given)
     with explain_os_errors(f"read {path}", "Check the path and its permissions."):
+        if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
+            return table_origin(path, root)
         origin = (
             find_svhn(path, root, extra=False, training=training)
             or find_cifar(path, root, "", training=training)
@@ -52,8 +55,8 @@ def locate(given: str | Path, root: Path, *, training: bool = False) -> Origin:
         )
         if origin is None and path.is_file():
             raise UserError(
-                f"{path} is not a data set. Give an .npz file, a folder with a folder of images "
-                "for each class, official SVHN or CIFAR files, or a prepared TFDS folder."
+                f"{path} is not a data set. Give a folder with a folder of images for each "
+                "class, a .csv, .tsv or .npz file, official SVHN or CIFAR files, or a prepared TFDS folder."
             )
         return origin or folder_origin(path, root)
 
@@ -63,8 +66,8 @@ def _fetch(name: str, extra: bool, root: Path) -> Origin:
         return digits_origin()
     if name == "custom":
         raise UserError(
-            "Custom data needs --config.data.path=PATH: an .npz file, or a folder with a folder "
-            "of images for each class."
+            "Custom data needs --config.data.path=PATH: a folder with a folder of images for each "
+            "class, a .csv file of paths and labels, or an .npz file."
         )
     if name == "svhn":
         return svhn_origin(download(name, svhn_files(extra), root), root)

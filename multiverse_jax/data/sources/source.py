@@ -1,5 +1,6 @@
 """What every reader returns: labelled images that have been found, but not yet decoded."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +8,14 @@ from typing import Protocol
 
 import numpy as np
 
-from multiverse_jax.data.images import Encoded, decode_images, fit_pixels, stored_shape
+from multiverse_jax.data.images import (
+    Encoded,
+    Problems,
+    UnreadableImageError,
+    decode_images,
+    stored_shape,
+)
+from multiverse_jax.data.pixels import fit_pixels
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.errors import UserError
 
@@ -25,8 +33,8 @@ class Images(Protocol):
     def shapes(self) -> np.ndarray:
         """The stored (height, width, channels) of a sample of the images, a row each."""
 
-    def read(self, rows: np.ndarray, geometry: Geometry) -> np.ndarray:
-        """The given rows as uint8 (N, H, W, C)."""
+    def read(self, rows: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Problems]:
+        """The given rows as uint8 (N, H, W, C), and which of them could not be read."""
 
 
 class PixelImages:
@@ -39,14 +47,14 @@ class PixelImages:
         height, width, channels = self.blocks[0].shape[1:]
         return np.array([[height, width, min(channels, 3)]])
 
-    def read(self, rows: np.ndarray, geometry: Geometry) -> np.ndarray:
+    def read(self, rows: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Problems]:
         images = np.empty((len(rows), *geometry.image_shape), np.uint8)
         start = 0
         for block in self.blocks:
             inside = (start <= rows) & (rows < start + len(block))
             images[inside] = fit_pixels(block[rows[inside] - start], geometry)
             start += len(block)
-        return images
+        return images, {}
 
 
 class EncodedImages:
@@ -58,9 +66,14 @@ class EncodedImages:
 
     def shapes(self) -> np.ndarray:
         rows = np.linspace(0, self.count - 1, min(self.count, _SHAPES_SAMPLED)).round()
-        return np.array([stored_shape(self.fetch(int(row))) for row in rows])
+        shapes = []
+        for row in rows:
+            # Decoding reports these, all together.
+            with contextlib.suppress(UnreadableImageError):
+                shapes.append(stored_shape(self.fetch(int(row))))
+        return np.array(shapes or [(1, 1, 1)])
 
-    def read(self, rows: np.ndarray, geometry: Geometry) -> np.ndarray:
+    def read(self, rows: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Problems]:
         return decode_images([self.fetch(row) for row in rows.tolist()], geometry)
 
 
@@ -89,7 +102,7 @@ class Source:
 class Origin:
     """Data that has been located. It is read only if the cache lacks its `fingerprint`."""
 
-    kind: str  # digits, svhn, cifar10, cifar100, arrays, folder or tfds
+    kind: str  # digits, svhn, cifar10, cifar100, arrays, files or tfds
     name: str  # for messages
     fingerprint: str
     read: Callable[[], Source]

@@ -1,0 +1,35 @@
+"""Write a model as .safetensors, .onnx or .stablehlo, after checking it against the original."""
+
+import argparse
+from collections.abc import Sequence
+
+from multiverse_jax import api
+from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.errors import UserError
+from multiverse_jax.inference.exporting import FORMATS, export
+from multiverse_jax.runs import RunFolder
+
+
+def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
+    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
+    parser.add_argument(
+        "--output",
+        required=True,
+        type=flags.file_ending(*FORMATS),
+        metavar="FILE",
+        help="its extension chooses the format",
+    )
+    parser.set_defaults(cpu_devices=1)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    runtime.start(arguments)
+    file, source = arguments.output, RunFolder(arguments.model)
+    if file.resolve() in (source.path.resolve(), source.model_file.resolve()):
+        raise UserError(f"{file} is the model itself. Give another --output.")
+    difference = export(api.load(arguments.model), file)
+    size = file.stat().st_size
+    if arguments.json:
+        output.print_json({"output": str(file), "bytes": size, "difference": difference})
+    else:
+        print(f"Wrote {file} ({size / 1e6:.2f} MB). It matches the model within {difference:.1e}.")

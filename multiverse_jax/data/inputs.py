@@ -1,0 +1,55 @@
+"""Whatever a user hands to a model, as its uint8 input."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from multiverse_jax.data.images import Encoded, Problems, decode_image, decode_images, fit_image
+from multiverse_jax.data.pixels import check_pixels, fit_pixels
+from multiverse_jax.data.preprocessing import Geometry
+
+
+class FileImages:
+    """Files that are decoded a slice at a time. One that fails is black, and is in `problems`."""
+
+    def __init__(self, files: Sequence[Encoded], geometry: Geometry) -> None:
+        self.files, self.geometry = files, geometry
+        self.shape = (len(files), *geometry.image_shape)
+        self.problems: Problems = {}
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        images, problems = decode_images(self.files[rows], self.geometry)
+        self.problems |= {(rows.start or 0) + row: text for row, text in problems.items()}
+        return images
+
+
+def as_images(images: Any, geometry: Geometry) -> np.ndarray | FileImages:
+    """(N, H, W, C) from an array, paths or Pillow images."""
+    if isinstance(images, str | os.PathLike | Image.Image):
+        images = [images]
+    if not hasattr(images, "shape") or np.asarray(images).dtype.kind in "UO":
+        items = list(images)
+        if all(isinstance(item, str | os.PathLike | bytes) for item in items):
+            return FileImages(items, geometry)
+        return np.stack([_one_image(item, geometry) for item in items])
+    return _fit_array(np.asarray(images), geometry)
+
+
+def _one_image(item: Any, geometry: Geometry) -> np.ndarray:
+    if isinstance(item, Image.Image):
+        return fit_image(ImageOps.exif_transpose(item), geometry)
+    if isinstance(item, str | os.PathLike | bytes):
+        return decode_image(item, geometry)
+    return _fit_array(np.asarray(item)[None], geometry)[0]
+
+
+def _fit_array(array: np.ndarray, geometry: Geometry) -> np.ndarray:
+    if array.shape[1:] != geometry.image_shape or array.dtype != np.uint8:
+        array = check_pixels(array, "The array of images")
+    return fit_pixels(array, geometry)

@@ -1,0 +1,46 @@
+"""What every export computes, and what it says about itself."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from multiverse_jax.inference.model import Model
+from multiverse_jax.models.classifier import Classifier
+
+# "probabilities" (N, classes) and "embeddings" (N, D).
+Results = dict[str, Any]
+
+
+def program(model: Model) -> Callable[[jax.Array], Results]:
+    """From uint8 images of the model's size, by plain operations that every runtime has."""
+    trunk = model.classifier.trunk.clone(convolution="reference")
+    classifier = model.classifier.clone(trunk=trunk)
+    variables = jax.tree.map(jnp.asarray, model.variables)
+
+    def results(module: Classifier, images: jax.Array) -> Results:
+        embeddings = module.embed(model.preprocessing.apply(images))
+        probabilities = jax.nn.softmax(module.classify(embeddings))
+        return {"probabilities": probabilities, "embeddings": embeddings}
+
+    def run(images: jax.Array) -> Results:
+        with jax.default_matmul_precision("highest"):
+            return classifier.apply(variables, images, method=results)  # type: ignore[return-value]
+
+    return run
+
+
+def any_batch(model: Model) -> jax.ShapeDtypeStruct:
+    shape = (*jax.export.symbolic_shape("batch"), *model.preprocessing.image_shape)
+    return jax.ShapeDtypeStruct(shape, np.uint8)
+
+
+def description(model: Model) -> dict[str, Any]:
+    return {
+        "class_names": model.class_names,
+        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "threshold": model.threshold,
+    }

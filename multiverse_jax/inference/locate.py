@@ -1,0 +1,26 @@
+"""What MODEL can stand for."""
+
+import os
+
+from multiverse_jax.config.rules import HUB_PREFIX
+from multiverse_jax.errors import UserError, explain_os_errors
+from multiverse_jax.inference import pretrained
+from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.model_file import read_model
+from multiverse_jax.runs import RunFolder
+from multiverse_jax.storage import user_path
+
+
+def open_model(name: str | os.PathLike[str]) -> Model:
+    """A run folder, a model file, or ResNet-18 weights as a file or as `hf:REPOSITORY`."""
+    if (text := os.fspath(name)).startswith(HUB_PREFIX):
+        return pretrained.read_resnet(pretrained.download(text.removeprefix(HUB_PREFIX)))
+    file = user_path(name)
+    with explain_os_errors(f"read {file}", "Give a run folder or a model file."):
+        if file.is_dir():
+            folder = RunFolder(file)
+            if folder.identity_file.exists() and not folder.model_file.exists():
+                raise UserError(f"The run in {file} is not finished. Its command resumes it.")
+            file = folder.model_file
+        file.stat()
+    return pretrained.read_resnet(file) if pretrained.holds_resnet(file) else read_model(file)

@@ -1,0 +1,89 @@
+"""Starting from another model's trunk, and computing a frozen trunk's features once."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+from ml_collections import ConfigDict
+from tqdm.auto import tqdm
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.config.fields import flatten
+from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
+from multiverse_jax.data.dataset import Dataset, Split
+from multiverse_jax.inference.forward import trunk_features
+from multiverse_jax.inference.locate import open_model
+from multiverse_jax.inference.model import Model
+from multiverse_jax.storage import digest_arrays
+from multiverse_jax.training.state import TrainState
+
+
+def load_base(config: ConfigDict) -> Model | None:
+    return open_model(config.finetune.model).averaged() if config.finetune.model else None
+
+
+def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
+    """The config with the base's trunk and input. The embedding and the head stay its own."""
+    preprocessing = base.preprocessing
+    weights = traverse_util.flatten_dict(dict(base.variables), sep="/")
+    adopted = flatten({"model": base.config.model}) | {
+        "model.embedding": config.model.embedding,
+        "data.image_size": config.data.image_size or max(preprocessing.height, preprocessing.width),
+        "data.channels": preprocessing.channels,
+        "data.standardize": preprocessing.standardize,
+        "finetune.digest": digest_arrays(weights, repr(preprocessing))[:16],
+    }
+    if config.finetune.freeze:
+        adopted |= {"augment.flip": False, "augment.shift": 0}
+    return checked_config(config, adopted)
+
+
+def standardised_like(base: Model, dataset: Dataset) -> Dataset:
+    statistics: dict[str, Any] = {"mean": base.preprocessing.mean, "std": base.preprocessing.std}
+    preprocessing = dataclasses.replace(dataset.preprocessing, **statistics)
+    return dataclasses.replace(dataset, preprocessing=preprocessing)
+
+
+def with_base_weights(state: TrainState, base: Model) -> TrainState:
+    """The base's trunk, and its embedding where that has the same shape. The head is new."""
+
+    def shapes(params: Mapping[str, Any]) -> Any:
+        return jax.tree.map(np.shape, params.get("embedding"))
+
+    kept = ["trunk"]
+    if "embedding" in base.params and shapes(base.params) == shapes(state.params):
+        kept.append("embedding")
+    params = {**state.params, **{name: base.params[name] for name in kept}}
+    batch_stats = base.variables.get("batch_stats", {})
+    return dataclasses.replace(state, params=params, batch_stats=batch_stats)
+
+
+def with_features(dataset: Dataset, base: Model, config: ConfigDict) -> Dataset:
+    """Adds the base trunk's features to each split. The cache keeps them for other runs."""
+    splits = {name: getattr(dataset, name) for name in ("train", "validation", "test")}
+    splits = {name: split for name, split in splits.items() if split}
+    trunk = dataclasses.replace(base, preprocessing=dataset.preprocessing)
+
+    def compute(folder: Path) -> None:
+        total = sum(map(len, splits.values()))
+        with tqdm(desc="Computing features", total=total, unit=" images", delay=1) as bar:
+            for name, split in splits.items():
+                with (folder / name).open("wb") as file:
+                    for features in trunk.forward(split.images, {}, trunk_features):
+                        file.write(features.tobytes())
+                        bar.update(len(features))
+
+    key = digest_of(dataset.lineage.digest, config.finetune.digest)
+    folder = cache_root(config.data.cache_dir) / "features" / key
+    cached_folder(folder, compute)
+
+    def featured(name: str, split: Split) -> Split:
+        features = np.memmap(folder / name, np.float32, "r").reshape(len(split), -1)
+        return dataclasses.replace(split, features=features)
+
+    changes: dict[str, Any] = {name: featured(name, split) for name, split in splits.items()}
+    return dataclasses.replace(dataset, **changes)

@@ -1,0 +1,52 @@
+"""The tutorial's commands and the notebook's cells, as they are printed."""
+
+import csv
+import re
+import shlex
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from PIL import Image
+
+from multiverse_jax.cli.main import main
+from tests.tiny import tiny_arrays
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.slow
+def test_the_tutorial(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    arrays = tiny_arrays()
+    for label, name in enumerate(["cat", "dog", "emu", "fox", "owl"]):
+        Path("photos", name).mkdir(parents=True)
+        for number, image in enumerate(arrays["x_train"][arrays["y_train"] == label]):
+            Image.fromarray(image).resize((16, 16)).save(f"photos/{name}/IMG_{number:04}.jpg")
+    Path("new").mkdir()
+    Image.fromarray(arrays["x_test"][-1]).resize((48, 32)).save("new/unknown.jpg")
+
+    text = (ROOT / "docs" / "tutorial.md").read_text().replace("\\\n", "")
+    for command in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines():
+        words = shlex.split(command)[1:]
+        assert main(words + ["--config.train.epochs=10"] * (words[0] == "train")) == 0, command
+    assert re.search(r"(Same|Different): cosine", capsys.readouterr().out)
+
+    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    exec(code, {})
+    label, probability = capsys.readouterr().out.split()
+    (row,) = csv.DictReader(Path("predictions.csv").read_text("utf-8-sig").splitlines())
+    assert label == row["label"] == "owl"
+    assert float(probability) == pytest.approx(float(row["probability"]), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_notebook_trains_and_finds_its_run_again(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "colab.ipynb", 4)
+    notebook.cells[1].source += '\nCONFIG = "digits:small"'
+    for expected in ("Training a model", "already finished"):
+        NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+        assert expected in nbformat.writes(notebook)
+    exports = sorted(path.suffix for path in (tmp_path / "multiverse_runs").glob("*.*"))
+    assert exports == [".onnx", ".safetensors", ".stablehlo"]

@@ -1,0 +1,75 @@
+import dataclasses
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import multiverse_jax as mv
+from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.training import finetuning
+from multiverse_jax.training.plan import make_plan
+from multiverse_jax.training.setup import set_up
+from tests.tiny import tiny_arrays
+
+DATA = tiny_arrays(seed=3)
+
+
+def config_from(base, **settings):
+    common = {"finetune.model": str(base), "model.embedding": 6, "train.epochs": 12}
+    return mv.load_config("custom", common | {"train.convolution": "reference"} | settings)
+
+
+def test_a_frozen_trunk_stays_and_its_features_are_computed_once(tiny_run, tmp_path, monkeypatch):
+    settings = {"finetune.freeze": True, "multiverse.copies": 3, "train.learning_rate": 0.3}
+    config = config_from(tiny_run.folder.path, **settings)
+    base, model = mv.load(tiny_run.folder.path), mv.train(config, tmp_path / "run", DATA)
+    jax.tree.map(
+        np.testing.assert_array_equal, model.params["trunk"], base.averaged().params["trunk"]
+    )
+    assert model.params["head"]["kernel"].shape == (3, 6, 5)
+    assert model.preprocessing == base.preprocessing
+
+    result = json.loads((tmp_path / "run" / "result.json").read_text())
+    from_images = np.mean(model.predict(DATA["x_test"]).argmax(1) != DATA["y_test"])
+    assert result["test_error"] == from_images < 0.5
+    monkeypatch.setattr(finetuning, "trunk_features", None)
+    assert make_plan(set_up(config, DATA)).dataset.test.inputs.shape == (35, 64)
+
+
+def test_training_starts_from_the_base_and_moves_its_trunk(tiny_run):
+    plan = make_plan(set_up(config_from(tiny_run.folder.model_file), DATA))
+    base, state = mv.load(tiny_run.folder.path).averaged(), plan.new_state()
+    for part in ("trunk", "embedding"):
+        jax.tree.map(np.testing.assert_array_equal, state.params[part], base.params[part])
+    with plan.feed(0) as feed:
+        state, _ = plan.runners[1](state, feed(0, 1))
+    before, after = (m.params["trunk"]["stem"]["kernel"] for m in (base, state))
+    assert 0 < np.abs(after - before).max() < 0.01
+
+
+def test_a_run_knows_its_base_by_content_and_records_what_was_chosen(tiny_run, tmp_path):
+    def settled(base):
+        return set_up(config_from(base, **{"train.epochs": 0}), DATA).config
+
+    config, model = settled(tiny_run.folder.path), mv.load(tiny_run.folder.path)
+    assert (config.data.image_size, config.train.batch_size, config.train.epochs) == (8, 16, 100)
+    assert set_up(config, DATA).config == config
+    moved = shutil.copy(tiny_run.folder.model_file, tmp_path / "moved.safetensors")
+    assert settled(moved).finetune.digest == config.finetune.digest
+    write_model(dataclasses.replace(model, variables=jax.tree.map(abs, model.variables)), moved)
+    assert settled(moved).finetune.digest != config.finetune.digest
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"finetune.freeze": True}, "finetune.model=MODEL"),
+        ({"finetune.model": "nowhere"}, "No such file"),
+        ({"finetune.model": "a", "multiverse.at": "conv4"}, "only the embedding and the head"),
+    ],
+)
+def test_mistakes(tmp_path, settings, message):
+    with pytest.raises(mv.UserError, match=message):
+        mv.train(mv.load_config("custom", settings), tmp_path / "run", DATA)
