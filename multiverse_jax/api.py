@@ -108,7 +108,7 @@ def _train_in(folder: RunFolder, identity: Identity, plan: Plan) -> FinishedRun:
     with contextlib.ExitStack() as stack:
         hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, plan.config)))
         logger.info(
-            "Training a model of %s parameters for %s steps of %s images on %d %s device(s), in %s.",
+            "Training %s parameters for %s steps of %s images on %d %s device(s), in %s.",
             f"{count_params(plan.template.params, plan.model.copies):,}",
             f"{plan.total_steps:,}",
             f"{plan.order.batch_size:,}",

@@ -45,7 +45,7 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
 def test_the_notebook_trains_and_finds_its_run_again(tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / "colab.ipynb", 4)
     notebook.cells[1].source += '\nCONFIG = "digits:small"'
-    for expected in ("Training a model", "already finished"):
+    for expected in ("parameters for", "already finished"):
         NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
         assert expected in nbformat.writes(notebook)
     exports = sorted(path.suffix for path in (tmp_path / "multiverse_runs").glob("*.*"))

@@ -39,6 +39,6 @@ def _epoch_rows(order: BatchOrder, epoch: int) -> np.ndarray:
     rows = rows[np.argsort(order.balance[rows], kind="stable")]
     _, starts, sizes = np.unique(order.balance[rows], return_index=True, return_counts=True)
     # Classes take turns, and each goes round its own shuffled examples.
-    turn, place = np.divmod(random.permutation(order.examples), len(sizes))
-    classes = random.permutation(len(sizes))[place]
-    return rows[starts[classes] + turn % sizes[classes]]
+    draws = random.permutation(order.examples)
+    classes = random.permutation(len(sizes))[draws % len(sizes)]
+    return rows[starts[classes] + draws // len(sizes) % sizes[classes]]

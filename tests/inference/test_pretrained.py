@@ -1,4 +1,4 @@
-"""Random weights in timm's layout, against ResNet-18 written in NumPy with PyTorch's conventions."""
+"""Random weights in timm's layout, against a NumPy ResNet-18 with PyTorch's conventions."""
 
 import sys
 

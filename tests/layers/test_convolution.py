@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from jax.sharding import Mesh, PartitionSpec
 
 from multiverse_jax import UserError
-from multiverse_jax.layers.convolution import convolve, fastest_path, patches
+from multiverse_jax.layers.convolution import convolve, fastest_path, patches, shifted
 from multiverse_jax.layers.convolution.chunks import join_batch, split_batch
 from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
+from multiverse_jax.layers.convolution.shifted import shifted_rows
 from multiverse_jax.layers.convolution.toom_cook import transforms
 from multiverse_jax.layers.convolution.winograd import winograd
 
@@ -23,9 +24,13 @@ PATHS = {
     direct: range(1, 5),
     pointwise: [1],
     pooled_patches: range(1, 9),
+    shifted_rows: range(1, 6),
     winograd: [3, 5],
 }
 each_path = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.__name__)
+each_tuned_path = pytest.mark.parametrize(
+    "path", [pooled_patches, shifted_rows, winograd], ids=lambda path: path.__name__
+)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -34,6 +39,7 @@ def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(patches, "CHUNK_VALUES", 4000)
         patch.setattr(patches, "WINDOWS_PER_PASS", 4)
+        patch.setattr(shifted, "CHUNK_PIXELS", 50)
         patch.setattr(sys.modules[winograd.__module__], "CHUNK_PIXELS", 150)
         yield
     jax.clear_caches()
@@ -86,7 +92,7 @@ def test_float32_is_within_rounding(path):
     assert_close(ours, theirs, 1e-5)
 
 
-@pytest.mark.parametrize("path", [pooled_patches, winograd], ids=lambda path: path.__name__)
+@each_tuned_path
 def test_bfloat16_rounds_only_the_results(path):
     arrays = typical(path, jnp.bfloat16)
     exact = jax.jit(with_gradients(reference, 2))(*(a.astype(np.float32) for a in arrays))
@@ -94,7 +100,7 @@ def test_bfloat16_rounds_only_the_results(path):
     assert_close(jax.jit(with_gradients(path, 2))(*arrays), rounded, 2**-7)
 
 
-@pytest.mark.parametrize("path", [pooled_patches, winograd], ids=lambda path: path.__name__)
+@each_tuned_path
 def test_a_flat_image_counts_each_window_once(path):
     _, kernel = typical(path, np.float32)
     # With a positive kernel, no window's maximum is at the zero padding.
@@ -103,7 +109,7 @@ def test_a_flat_image_counts_each_window_once(path):
     np.testing.assert_allclose(gradient, 2 * 2 * 2, rtol=1e-5)
 
 
-@pytest.mark.parametrize("path", [pooled_patches, winograd], ids=lambda path: path.__name__)
+@each_tuned_path
 def test_vmap_over_kernels_inside_shard_map(path, float64):
     x, kernel = typical(path)
     kernels = np.stack([kernel, 1 - kernel])
@@ -143,11 +149,12 @@ def test_chunks_keep_every_image_and_their_limit(count, most):
     ("shape", "kernel_shape", "pool", "expected"),
     [
         ((64, 32, 32, 3), (8, 8, 3, 32), 4, pooled_patches),
-        ((64, 32, 32, 3), (5, 5, 3, 192), 1, direct),
+        ((64, 32, 32, 3), (5, 5, 3, 192), 1, shifted_rows),
         ((64, 32, 32, 192), (1, 1, 192, 160), 1, pointwise),
         ((64, 8, 8, 71), (3, 3, 71, 71), 1, winograd),
         ((64, 15, 15, 96), (5, 5, 96, 192), 1, winograd),
-        ((64, 100, 100, 32), (3, 3, 32, 64), 2, direct),
+        ((64, 100, 100, 32), (3, 3, 32, 64), 2, shifted_rows),
+        ((64, 100, 100, 1), (3, 3, 1, 32), 1, direct),
         ((64, 8, 8, 64), (4, 4, 64, 64), 1, direct),
         ((0, 32, 32, 3), (8, 8, 3, 32), 4, reference),
         ((64, 3, 3, 3), (8, 8, 3, 32), 4, reference),

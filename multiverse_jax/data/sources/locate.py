@@ -56,7 +56,8 @@ def locate(given: str | Path, root: Path, *, training: bool = False) -> Origin:
         if origin is None and path.is_file():
             raise UserError(
                 f"{path} is not a data set. Give a folder with a folder of images for each "
-                "class, a .csv, .tsv or .npz file, official SVHN or CIFAR files, or a prepared TFDS folder."
+                "class, a .csv, .tsv or .npz file, official SVHN or CIFAR files, or a prepared "
+                "TFDS folder."
             )
         return origin or folder_origin(path, root)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Var
 from onnx import helper, numpy_helper
 
 from multiverse_jax.errors import UserError
@@ -36,7 +36,7 @@ _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 def graph_of(traced: ClosedJaxpr, input_name: str, outputs: Sequence[str]) -> onnx.GraphProto:
     graph = _Graph()
     for name, value in zip(outputs, graph.trace(traced, [input_name]), strict=True):
-        graph.nodes.append(helper.make_node("Identity", [value], [name]))
+        graph.nodes.append(helper.make_node("Identity", [str(value)], [name]))
     return helper.make_graph(
         graph.nodes,
         "multiverse_jax",
@@ -75,7 +75,7 @@ class _Graph:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
         def read(atom: Any) -> Value:
-            return np.asarray(atom.val, atom.aval.dtype) if type(atom) is Literal else values[atom]
+            return values[atom] if isinstance(atom, Var) else np.asarray(atom.val, atom.aval.dtype)
 
         for equation in jaxpr.eqns:
             results = self._equation(equation, [read(atom) for atom in equation.invars])

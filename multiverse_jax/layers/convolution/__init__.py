@@ -11,6 +11,7 @@ import jax
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
+from multiverse_jax.layers.convolution.shifted import shifted_rows
 from multiverse_jax.layers.convolution.winograd import relative_cost, winograd
 
 ConvolutionPath = Callable[[jax.Array, jax.Array, int], jax.Array]
@@ -43,4 +44,4 @@ def fastest_path(
         return pooled_patches
     if height == width and height in (3, 5) and relative_cost(shape, kernel_shape) < 1:
         return winograd
-    return direct
+    return shifted_rows if shape[1] * shape[2] >= 32 * 32 and channels > 1 else direct
