@@ -4,7 +4,7 @@ EXTRA ?=
 BIN := .venv/bin
 INSTALLED := .venv/installed-dev$(if $(EXTRA),-$(EXTRA))
 
-.PHONY: install run test lint bench
+.PHONY: install run test test-slow lint bench
 
 install: $(INSTALLED)
 
@@ -23,7 +23,10 @@ run: install
 	$(BIN)/multiverse-jax train --config=digits
 
 test: install
-	$(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal -m "not slow"
+
+test-slow: install
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         metavar="FILE",
         help="its extension chooses the format",
     )
-    parser.set_defaults(cpu_devices=1)
+    runtime.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -64,9 +64,8 @@ def find_duplicates(data: Decoded, origin: Origin) -> tuple[str, ...]:
 
     def name(row: int) -> str:
         split = splits[split_of[row]]
-        file = _file(
-            origin, split, data.source_rows(split)[row - np.argmax(split_of == split_of[row])]
-        )
+        first = np.argmax(split_of == split_of[row])
+        file = _file(origin, split, data.source_rows(split)[row - first])
         return file or f"a {split} image of {data.class_names[labels[row]]}"
 
     kinds: Mapping[str, np.ndarray] = {

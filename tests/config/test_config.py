@@ -9,7 +9,7 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.config.fields import fields_for, flatten
 from multiverse_jax.config.recipes import shipped_recipes
 
-PAPERS_RECIPES = sorted(set(shipped_recipes()) - {"digits", "custom"})
+PAPERS_RECIPES = sorted(set(shipped_recipes()) - {"digits", "custom", "custom_pretrained"})
 
 
 @pytest.mark.parametrize("name", shipped_recipes())

@@ -98,6 +98,7 @@ def test_a_killed_sweep_is_resumed_and_extended_without_retraining(folder, comma
     assert "diverged" in (folder.path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_preempted_job_saves_and_resumes(config_file, folder):
     request = Request()
     (name,) = request.add(mv.load_config(config_file), [{"train.steps": 1000}])

@@ -31,6 +31,7 @@ def run_job(run, second_prelude=""):
             process.kill()
 
 
+@pytest.mark.slow
 def test_when_one_host_is_killed_the_other_exits_and_the_job_resumes(tiny_run, new_run):
     (_, message, survivor), (_, _, victim) = run_job(new_run, DIE_AT_STEP_16)
     assert (survivor, victim) == (2, -9)
