@@ -13,7 +13,11 @@ from multiverse_jax.layers.copies import Copy, take_copy
 
 
 def multiverse_loss(
-    logits: jax.Array, labels: jax.Array, kernel: jax.Array | None = None, penalty: float = 0.0
+    logits: jax.Array,
+    labels: jax.Array,
+    kernel: jax.Array | None = None,
+    penalty: float = 0.0,
+    smoothing: float = 0.0,
 ) -> jax.Array:
     """Eq. 3: cross-entropy averaged over copies and examples, plus λ times the penalty.
 
@@ -22,6 +26,7 @@ def multiverse_loss(
         labels: (N,) class numbers.
         kernel: (k, inputs, classes), the classifier's weights. Needed if `penalty` is not 0.
         penalty: λ.
+        smoothing: The share of each target that is spread evenly over all classes.
 
     >>> round(float(multiverse_loss(jnp.zeros((3, 5, 2)), jnp.zeros(5, int))), 4)  # log 2
     0.6931
@@ -29,6 +34,8 @@ def multiverse_loss(
     chex.assert_shape(logits, (None, len(labels), None))
     labels = jnp.broadcast_to(labels, logits.shape[:2])
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    if smoothing:
+        loss = (1 - smoothing) * loss - smoothing * jax.nn.log_softmax(logits).mean()
     if kernel is not None:
         return loss + penalty * orthogonality_penalty(kernel)
     if penalty:

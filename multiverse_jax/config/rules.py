@@ -66,6 +66,11 @@ def _names(value: Any) -> tuple[str, ...]:
     return _require(0 < len(names) == len(set(names)), names)
 
 
+def _steps(value: Any) -> tuple[int, ...]:
+    steps = tuple(map(whole(1, 32).convert, _items([value] if isinstance(value, int) else value)))
+    return _require(0 < len(steps) <= 8, steps)
+
+
 def _classes(value: Any) -> tuple[int | str, ...]:
     """Numbers, ranges of them and names. Only a comma ends a name."""
     if isinstance(value, str) and not re.fullmatch(r"""[-\d\s,()\[\]"']*""", value):
@@ -101,6 +106,7 @@ BOOLEAN = Rule(
 TEXT = Rule("text", lambda value: _require(isinstance(value, str), value))
 PATH = Rule("a path", _path)
 NAMES = Rule("one or more different names, such as conv4,embedding", _names)
+STEPS = Rule("up to 8 whole numbers from 1 to 32, such as 1,3,3", _steps)
 CLASSES = Rule("class names or numbers, such as cat,dog or 3,7 or 90-99", _classes)
 MODEL = Rule(
     f"a run folder, a model file or {HUB_PREFIX}REPOSITORY",

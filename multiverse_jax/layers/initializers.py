@@ -24,3 +24,5 @@ def centred_normal(scale: float) -> Initializer:
 # A little above He's 2, since centring removes the part of the signal that its mean carried.
 AFTER_RELU = centred_normal(2.5)
 FIRST_LAYER = jax.nn.initializers.he_normal()
+# Under batch norm, small initial weights are overwritten sooner, and so copies come to agree.
+UNDER_BATCH_NORM = jax.nn.initializers.variance_scaling(1 / 6, "fan_in", "normal")

@@ -1,5 +1,6 @@
 """The trunks, and the classifier that puts an embedding and a head on any of them."""
 
+from multiverse_jax.models.compact import CompactNet
 from multiverse_jax.models.nin import NetworkInNetwork
 from multiverse_jax.models.recursive import RecursiveConvNet
 from multiverse_jax.models.resnet import ResNet18
@@ -9,6 +10,7 @@ from multiverse_jax.models.trunk import Trunk
 
 TRUNKS: dict[str, type[Trunk]] = {
     "recursive": RecursiveConvNet,
+    "compact": CompactNet,
     "nin": NetworkInNetwork,
     "scratch": ScratchNet,
     "small": SmallConvNet,

@@ -4,12 +4,11 @@ import flax.linen as nn
 import jax
 
 from multiverse_jax.layers.batch import BatchNorm
+from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
 from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
 
 # Each 3×3 layer's (filters as a multiple of `maps`, side of the max pool after it).
 LAYERS = {"conv1": (1, 2), "conv2": (2, 2), "conv3": (4, 2), "conv4": (4, 1)}
-# Under batch norm, small initial weights are overwritten sooner, and so copies come to agree.
-KERNEL_INIT = nn.initializers.variance_scaling(1 / 6, "fan_in", "normal")
 
 
 class SmallConvNet(Trunk):
@@ -30,7 +29,7 @@ class SmallConvNet(Trunk):
         x = images
         for name, (multiple, pool) in LAYERS.items():
             x = self.conv(
-                name, x, multiple * self.maps, 3, path, pool=pool, kernel_init=KERNEL_INIT
+                name, x, multiple * self.maps, 3, path, pool=pool, kernel_init=UNDER_BATCH_NORM
             )
             norm = BatchNorm(self.copies.get(name, 1), name=f"{name}_norm")
             x = nn.relu(norm(x, train, path.get(name)))

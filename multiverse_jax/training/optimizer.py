@@ -1,5 +1,6 @@
-"""SGD with momentum, its schedule, and the multiverse's rules for the head."""
+"""SGD with momentum or Muon, their schedule, and the multiverse's rules for the head."""
 
+import functools
 from typing import Any
 
 import jax
@@ -59,9 +60,33 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
         "head": sgd(copies if multiverse.scale_head_rate else 1, multiverse.divide_decay != "none"),
         "below": sgd(1, multiverse.divide_decay == "all"),
     }
+    if train.muon_rate:
+        parts["muon"] = _muon(train, schedule)
+
+    def part_of(path: Any, weights: jax.Array) -> str:
+        if path[0].key == "head":
+            return "head"
+        # The kernel over the image has too few inputs for its filters to be kept apart.
+        hidden_convolution = weights.ndim >= 5 and weights.shape[-2] > 4
+        return "muon" if train.muon_rate and hidden_convolution else "below"
+
     return optax.chain(
         optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
-        optax.partition(parts, lambda params: {n: n if n == "head" else "below" for n in params}),
+        optax.partition(parts, functools.partial(jax.tree.map_with_path, part_of)),
+    )
+
+
+def _muon(train: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
+    """Momentum with its singular values set near 1. Weights decay as fast as they do under SGD."""
+
+    def as_matrices(kernels: Any) -> Any:
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers((-4, -3, -2), -1), kernels)
+
+    return optax.chain(
+        optax.contrib.scale_by_muon(beta=train.momentum, weight_dimension_numbers=as_matrices),
+        optax.scale(train.muon_rate / train.learning_rate),
+        optax.add_decayed_weights(train.weight_decay / (1 - train.momentum)),
+        optax.scale_by_learning_rate(schedule),
     )
 
 

@@ -66,7 +66,7 @@ def make_train_step(
             mutable="batch_stats",
         )
         logits = jnp.reshape(logits, (-1, len(labels), model.num_classes))
-        loss = multiverse_loss(logits, labels)
+        loss = multiverse_loss(logits, labels, smoothing=config.train.label_smoothing)
         metrics = {"loss": loss, "error": jnp.mean(logits.mean(0).argmax(-1) != labels)}
         if path:
             metrics["penalty"] = total_penalty(params, path)

@@ -1,0 +1,72 @@
+"""One kernel applied at several resolutions, with a scan for each."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+
+from multiverse_jax.layers.batch import BatchNorm
+from multiverse_jax.layers.convolution import convolve
+from multiverse_jax.layers.copies import Copy, take_copy
+from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
+from multiverse_jax.layers.multiverse import declare_weights
+from multiverse_jax.layers.pooling import max_pool
+
+Weights = tuple[jax.Array, jax.Array]
+
+
+class _Kernel(nn.Module):
+    """Held outside the scans, since each of them also has parameters for every depth."""
+
+    maps: int
+    copies: int
+
+    @nn.compact
+    def __call__(self) -> Weights:
+        return declare_weights(self, UNDER_BATCH_NORM, self.copies, (3, 3, self.maps, self.maps))
+
+
+class Step(nn.Module):
+    """Z ← max(0, Z + norm(b + W * Z)), with its own batch norm and a given kernel."""
+
+    residual: bool
+    normalize: bool
+    copies: int
+    convolution: str
+    train: bool
+
+    @nn.compact
+    def __call__(self, z: jax.Array, weights: Weights, copy: Copy) -> tuple[jax.Array, None]:
+        kernel, bias = (take_copy(array, copy).astype(z.dtype) for array in weights)
+        change = convolve(z, kernel, 1, self.convolution) + bias
+        if self.normalize:
+            change = BatchNorm(self.copies, name="norm")(change, self.train, copy)
+        return nn.relu(z + change if self.residual else change), None
+
+
+def pyramid_stack(
+    z: jax.Array,
+    steps: Sequence[int],
+    *,
+    tied: bool,
+    name: str,
+    copies: int,
+    copy: Copy,
+    **step_fields: bool | str,
+) -> jax.Array:
+    """Takes `steps[i]` steps at each resolution and halves the maps between, in a compact method.
+
+    The kernel under `name` has the shapes of `recursive_stack`'s, with L the sum of `steps`.
+    """
+    each = {"variable_axes": {"params": 0, "batch_stats": 0}, "split_rngs": {"params": True}}
+    kernel = _Kernel if tied else nn.vmap(_Kernel, in_axes=None, axis_size=sum(steps), **each)
+    weights, first = kernel(z.shape[-1], copies, name=name)(), 0
+    for stage, count in enumerate(steps, start=1):
+        z = max_pool(z, 2, 2) if stage > 1 else z
+        own = weights if tied else tuple(array[first : first + count] for array in weights)
+        in_axes = nn.broadcast if tied else 0, nn.broadcast
+        # Unrolled for the same reason as `recursive_stack`.
+        scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=count, **each)
+        z, _ = scan(copies=copies, name=f"{name}_stage{stage}", **step_fields)(z, own, copy)
+        first += count
+    return z
