@@ -94,7 +94,12 @@ def run(
     describe(dataset, config.train.balanced)
     if setup.base:
         how = "frozen, so without augmentation" if config.finetune.freeze else "trained further"
-        logger.info("The %s trunk of %s is %s.", config.model.name, config.finetune.model, how)
+        logger.info(
+            "The %s trunk, with its fields, comes from %s and is %s.",
+            config.model.name,
+            config.finetune.model,
+            how,
+        )
     plan = make_plan(setup)
     try:
         return _train_in(folder, identity, plan)

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -116,6 +117,15 @@ class RunFolder:
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         write_atomically(self.evaluation_file, buffer.getvalue())
         write_json(self.result_file, {"format_version": FORMAT_VERSION, **result})
+
+    def read_train_hashes(self) -> np.ndarray:
+        """Empty if the folder has no readable record of them."""
+        with (
+            contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
+            np.load(self.evaluation_file) as arrays,
+        ):
+            return arrays["train_hashes"]
+        return np.zeros(0, np.uint64)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The records of `metrics.jsonl`, without any that a kill or a full disk cut short."""

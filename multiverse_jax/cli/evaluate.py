@@ -7,6 +7,7 @@ from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
 from multiverse_jax.data.loading import load_held_out, load_labelled
 from multiverse_jax.inference.scoring import score
+from multiverse_jax.runs import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -25,8 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
     data = flags.training_data_config(arguments, model)
     runtime.start(arguments, data.cache_dir)
     if arguments.data:
+        trained_on = RunFolder(arguments.model).read_train_hashes()
         name, split = load_labelled(
-            arguments.data, model.preprocessing, model.class_names, data, model.lineage
+            arguments.data, model.preprocessing, model.class_names, data, model.lineage, trained_on
         )
     else:
         name, split = load_held_out(data, model.lineage)

@@ -63,6 +63,8 @@ def file_ending(*suffixes: str) -> Callable[[str], Path]:
     def convert(text: str) -> Path:
         if user_path(text).suffix.lower() not in suffixes:
             raise argparse.ArgumentTypeError(f"must end in {' or '.join(suffixes)}, not {text!r}")
+        if user_path(text).is_dir():
+            raise argparse.ArgumentTypeError(f"must name a file, and {text!r} is a folder")
         return user_path(text)
 
     return convert

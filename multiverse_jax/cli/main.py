@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str]) -> int:
     try:
-        arguments = _parser(argv).parse_args(argv)
+        arguments = _parse(argv)
         COMMANDS[arguments.command].run(arguments)
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -70,7 +70,7 @@ def _run(argv: Sequence[str]) -> int:
     return 0
 
 
-def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="multiverse-jax",
         description="Recursive conv nets and multiverse networks.",
@@ -83,4 +83,8 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         )
         module.add_arguments(command, argv)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
-    return parser
+    if argv and argv[0] in COMMANDS and "--" not in argv:
+        # Lets flags stand between a model and its images. Python 3.11 would drop a "--" here.
+        chosen = argparse.Namespace(command=argv[0])
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:], chosen)
+    return parser.parse_args(argv)

@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def write(rows: Iterable[Row], arguments: argparse.Namespace) -> None:
     if not arguments.output:
+        # A file name that is not valid text goes out as the bytes that it came as.
+        sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
         (_write_json if arguments.json else _write_csv)(rows, sys.stdout)
         return
     with replacing(arguments.output) as file:

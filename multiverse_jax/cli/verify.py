@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
 from multiverse_jax.config.rules import real
-from multiverse_jax.data.loading import load_target, refuse_overlap
+from multiverse_jax.data.loading import load_target
+from multiverse_jax.data.target import refuse_overlap
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.verification import cosine_scores
 from multiverse_jax.inference.scoring import verify

@@ -64,7 +64,10 @@ class Lineage:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Everything a run reads. `digest` identifies the decoded content, wherever it came from."""
+    """Everything a run reads. `digest` identifies the decoded content, wherever it came from.
+
+    `train_hashes` has 64 bits for each training image, by which `evaluate` recognises it later.
+    """
 
     train: Split
     validation: Split | None
@@ -74,5 +77,6 @@ class Dataset:
     preprocessing: Preprocessing
     digest: str
     lineage: Lineage
+    train_hashes: np.ndarray
     stored_sizes: str = ""
     duplicates: tuple[str, ...] = ()

@@ -14,13 +14,13 @@ from tqdm.auto import tqdm
 
 from multiverse_jax.data.cache import CACHE_REMEDY, cached_folder, digest_of
 from multiverse_jax.data.dataset import Split
-from multiverse_jax.data.images import Problems, list_problems
+from multiverse_jax.data.images import Problems, list_problems, readable_formats
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sources.source import Images
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 3
+_FORMAT = 4
 _CHUNK_BYTES = 8 << 20
 # Large photos are slow to decode, and the progress bar should move.
 _CHUNK_IMAGES = 256
@@ -84,7 +84,7 @@ class Decoded:
 
 def decode_once(root: Path, key: Any, plan: Callable[[], Plan]) -> Decoded:
     """Opens the cache entry for `key`. Only if there is none is `plan` called and decoded."""
-    folder = root / "decoded" / digest_of(_FORMAT, key)
+    folder = root / "decoded" / digest_of(_FORMAT, readable_formats(), key)
     about = cached_folder(folder, lambda partial: _write(plan(), partial))
     if about["damaged"]:
         logger.warning("Left out %s", list_problems(about["damaged"]))
@@ -131,8 +131,10 @@ def _write(plan: Plan, folder: Path) -> dict[str, Any]:
     if damaged and plan.if_damaged:
         raise UserError(f"Cannot read {list_problems(damaged)}\n{plan.if_damaged}")
     splits = [name for name in plan.splits if len(arrays[f"{name}-labels"])]
-    if not splits or ("train" in plan.splits and "train" not in splits):
-        raise UserError(f"Cannot read {list_problems(damaged)}\nThat leaves none to use.")
+    if not splits or ("train" in plan.splits and len(np.unique(arrays["train-labels"])) < 2):
+        left = "under two classes to train on" if "train" in plan.splits else "none to use"
+        cause = f"Cannot read {list_problems(damaged)}\nThat" if damaged else "data.train_limit"
+        raise UserError(f"{cause} leaves {left}.")
     content = {}
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)

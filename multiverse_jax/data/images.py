@@ -4,12 +4,14 @@ import contextlib
 import functools
 import io
 import os
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.errors import UserError
@@ -17,6 +19,15 @@ from multiverse_jax.errors import UserError
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 # A JPEG decodes faster at a reduced scale. With this much to spare, the result hardly differs.
 _DRAFT_MARGIN = 8
@@ -40,8 +51,15 @@ def decode_image(path: Encoded, geometry: Geometry) -> np.ndarray:
     with _open(path) as image:
         side = round(_DRAFT_MARGIN * max(geometry.height, geometry.width) / geometry.crop)
         image.draft(None, (side, side))
-        ImageOps.exif_transpose(image, in_place=True)
-        return fit_image(image, geometry)
+        return fit_image(upright(image), geometry)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a malformed one."""
+    # Loading turns a TIFF, and removes its tag.
+    image.load()
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def decode_images(paths: Sequence[Encoded], geometry: Geometry) -> tuple[np.ndarray, Problems]:
@@ -72,7 +90,7 @@ def list_problems(problems: Iterable[str]) -> str:
 def looks_like_image(path: str) -> bool:
     """By its first bytes, whatever its name."""
     try:
-        with Image.open(path, formats=_formats()):
+        with Image.open(path, formats=readable_formats()):
             return True
     except Image.DecompressionBombError:
         return True
@@ -92,7 +110,7 @@ def stored_shape(path: Encoded) -> tuple[int, int, int]:
 
 
 @functools.cache
-def _formats() -> list[str]:
+def readable_formats() -> list[str]:
     """Only formats of photos: some of Pillow's others run outside programs."""
     with contextlib.suppress(ImportError):
         import pillow_heif
@@ -106,9 +124,9 @@ def _formats() -> list[str]:
 def _open(path: Encoded) -> Iterator[Image.Image]:
     name = "an image in the data set" if isinstance(path, bytes) else os.fspath(path)
     too_large = f"it has over {MAX_PIXELS:,} pixels; scale it down first"
-    file = io.BytesIO(path) if isinstance(path, bytes) else path
     try:
-        with Image.open(file, formats=_formats()) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and then turns it wrongly.
+        with _as_file(path) as file, Image.open(file, formats=readable_formats()) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
             if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
@@ -119,13 +137,25 @@ def _open(path: Encoded) -> Iterator[Image.Image]:
     except UnidentifiedImageError as error:
         raise UnreadableImageError(f"{name}: {_why_unidentified(path)}") from error
     # Pillow's format plugins report damage with all of these.
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except (
+        OSError,
+        SyntaxError,
+        ValueError,
+        EOFError,
+        RuntimeError,
+        TypeError,
+        struct.error,
+    ) as error:
         raise UnreadableImageError(f"{name}: {getattr(error, 'strerror', '') or error}") from error
 
 
+def _as_file(path: Encoded) -> BinaryIO:
+    return io.BytesIO(path) if isinstance(path, bytes) else Path(path).open("rb")
+
+
 def _why_unidentified(path: Encoded) -> str:
-    with io.BytesIO(path) if isinstance(path, bytes) else Path(path).open("rb") as file:
-        if file.read(12)[4:] in _HEIC_BRANDS and "HEIF" not in _formats():
+    with _as_file(path) as file:
+        if file.read(12)[4:] in _HEIC_BRANDS and "HEIF" not in readable_formats():
             return "HEIC needs the heic extra (pip install pillow-heif)"
     return "it is damaged or not an image"
 
@@ -144,8 +174,8 @@ def fit_image(image: Image.Image, geometry: Geometry) -> np.ndarray:
 
 def _flatten(image: Image.Image, mode: str) -> Image.Image:
     """`Image.convert` alone clips 16-bit pixels to white and shows what alpha hides."""
-    if image.mode == "F":
-        raise UserError("An image has float pixels of unknown range. Convert it to 8 or 16 bits.")
+    if image.mode == "F" or (image.mode == "I" and not image.format):
+        raise UserError("An image has 32-bit pixels of unknown range. Convert it to 8 or 16 bits.")
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:

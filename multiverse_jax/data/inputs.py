@@ -5,11 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from multiverse_jax.data.images import Encoded, Problems, decode_image, decode_images, fit_image
+from multiverse_jax.data.images import (
+    Encoded,
+    Problems,
+    decode_image,
+    decode_images,
+    fit_image,
+    upright,
+)
 from multiverse_jax.data.pixels import check_pixels, fit_pixels
 from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.errors import UserError
 
 
 class FileImages:
@@ -43,13 +51,18 @@ def as_images(images: Any, geometry: Geometry) -> np.ndarray | FileImages:
 
 def _one_image(item: Any, geometry: Geometry) -> np.ndarray:
     if isinstance(item, Image.Image):
-        return fit_image(ImageOps.exif_transpose(item), geometry)
+        return fit_image(upright(item), geometry)
     if isinstance(item, str | os.PathLike | bytes):
         return decode_image(item, geometry)
     return _fit_array(np.asarray(item)[None], geometry)[0]
 
 
 def _fit_array(array: np.ndarray, geometry: Geometry) -> np.ndarray:
+    if array.ndim == 3 and len(array) == geometry.channels == 3:
+        raise UserError(
+            f"An array of shape {array.shape} could be one image with its channels first, or three "
+            "grey ones. Use x.transpose(1, 2, 0)[None] for the one, or x[..., None] for the three."
+        )
     if array.shape[1:] != geometry.image_shape or array.dtype != np.uint8:
         array = check_pixels(array, "The array of images")
     return fit_pixels(array, geometry)

@@ -1,10 +1,12 @@
 """From a config or a path to decoded, split and cached images."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
+from numpy.typing import ArrayLike
 
 from multiverse_jax.data.cache import cache_root, digest_of
 from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Split, Target
@@ -26,7 +28,7 @@ from multiverse_jax.data.target import (
 from multiverse_jax.errors import UserError
 from multiverse_jax.storage import user_path
 
-__all__ = ["load_dataset", "load_labelled", "load_target", "refuse_overlap"]
+logger = logging.getLogger(__name__)
 
 
 def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = None) -> Dataset:
@@ -63,6 +65,7 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = N
         preprocessing=Preprocessing(*shape, crop, config.standardize, data.mean, data.std),
         digest=digest_of(data.digest, held_out and held_out.digest),
         lineage=Lineage(origin.fingerprint, data.digest, data.source_classes, own_copy),
+        train_hashes=data.image_hashes("train"),
         stored_sizes=data.stored_sizes,
         duplicates=find_duplicates(data, origin),
     )
@@ -82,10 +85,12 @@ def load_labelled(
     class_names: Sequence[str],
     data_config: ConfigDict,
     lineage: Lineage,
+    train_hashes: ArrayLike = (),
 ) -> tuple[str, Split]:
     """The images at `path` that a model can be scored on, and the name of their split.
 
     Its own training data is split as it was for training. Other data without splits is "all".
+    Images whose hashes are in `train_hashes` are left out.
     """
     root = cache_root(data_config.cache_dir)
     origin = locate(path, root)
@@ -95,8 +100,14 @@ def load_labelled(
     names = list(class_names), list(lineage.class_names)
     key = "labelled", origin.kind, origin.fingerprint, vars(geometry), names
     data = decode_once(root, key, lambda: plan_evaluation(origin, geometry, *names))
-    (named_split,) = data.splits.items()
-    return named_split
+    ((name, split),) = data.splits.items()
+    seen = np.isin(data.image_hashes(name), np.asarray(train_hashes, np.uint64))
+    if seen.all():
+        raise UserError(f"The model was trained on all of {origin.name}. Give other images.")
+    if seen.any():
+        logger.warning("Left out %s image(s) that the model was trained on.", f"{seen.sum():,}")
+        split = Split(split.images[~seen], split.labels[~seen])
+    return name, split
 
 
 def load_target(

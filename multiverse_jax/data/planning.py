@@ -1,6 +1,7 @@
 """Decides which stored images go into which split, with which labels and at what size."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,13 +53,19 @@ def plan_training(origin: Origin, config: ConfigDict) -> Plan:
             f"Training needs images of at least two classes, and {origin.name} "
             + ("has fewer outside --config.data.target_classes." if held_out else "has one.")
         )
+    for name, split in splits.items():
+        if not np.isin(split.labels, splits["train"].labels).any():
+            raise UserError(
+                f"The {name} split of {origin.name} has none of the training classes, only "
+                f"{listed([class_names[n] for n in np.unique(split.labels)])}. Label it or move it."
+            )
 
     fractions = {"test": config.test_fraction, "validation": config.validation_fraction}
     for name, fraction in fractions.items():
         if name in splits or fraction == 0:
             continue
         train = splits["train"]
-        held = _held_out(train, name, origin, config)
+        held = _held_out(train, name, class_names, origin, config)
         if held.any():
             splits["train"], splits[name] = train.take(~held), train.take(held)
         else:
@@ -119,17 +126,28 @@ def select_classes(part: Part, classes: Sequence[int]) -> Selection:
 
 
 def checked_classes(origin: Origin, classes: Sequence[int | str]) -> list[int]:
-    """The places of classes that are given by name or number."""
+    """The places of classes that are given by name or number.
+
+    Where any name is a number or a range, such as "10" or "20-39", a number means such a name.
+    """
     names = origin.source.class_names
-    # Where folders are called 1 to 10, class 10 is the folder of that name.
-    numbers = list(map(int, names)) if all(map(str.isdecimal, names)) else range(len(names))
-    places = {key: place for keys in (numbers, names) for place, key in enumerate(keys)}
-    if unknown := [key for key in classes if key not in places]:
-        raise UserError(
-            f"--config.data.target_classes has {unknown[0]!r}, but the classes of {origin.name} "
-            f"are {listed(names)}, numbered {numbers[0]} to {numbers[-1]}."
-        )
-    return sorted({places[key] for key in classes})
+    numeric = (re.fullmatch(r"([0-9]+)(?:-([0-9]+))?", name) for name in names)
+    spans = {n: (int(m[1]), int(m[2] or m[1])) for n, m in enumerate(numeric) if m}
+    spans = spans or {place: (place, place) for place in range(len(names))}
+
+    def place_of_class(key: int | str) -> int:
+        if isinstance(key, str):
+            found = [place for place, name in enumerate(names) if name == key]
+        else:
+            found = [place for place, (first, last) in spans.items() if first <= key <= last]
+        if len(found) != 1:
+            raise UserError(
+                f"--config.data.target_classes has {key!r}, but the classes of {origin.name} are "
+                f"{listed(names)}, and {'several' if found else 'none'} of them fit it."
+            )
+        return found[0]
+
+    return sorted(set(map(place_of_class, classes)))
 
 
 def _check_numbering(origin: Origin) -> None:
@@ -143,15 +161,17 @@ def _check_numbering(origin: Origin) -> None:
         )
 
 
-def _held_out(split: Selection, name: str, origin: Origin, config: ConfigDict) -> np.ndarray:
+def _held_out(
+    split: Selection, name: str, class_names: Sequence[str], origin: Origin, config: ConfigDict
+) -> np.ndarray:
     """Which rows of what is left of the training part go into the split `name`."""
     fraction = config.test_fraction if name == "test" else config.validation_fraction
     parts = origin.source.parts
     if config.name != "custom":
         return hold_out(split.labels, fraction)
     if not parts["train"].files:
-        return hold_out_by_order(split.labels, fraction)
-    places = np.array([place_of(parts["train"].files[row]) for row in split.rows])
+        return hold_out_by_order(split.labels, class_names, fraction)
+    places = np.array([place_of(parts["train"].short_names[row]) for row in split.rows])
     if name == "validation":
         # Test images take the lowest places, and these the highest.
         places = (1 - places) / (1 - (0 if "test" in parts else config.test_fraction))

@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -31,18 +32,19 @@ def hold_out(labels: np.ndarray, fraction: float) -> np.ndarray:
     return _first(priority, shuffled, min(wanted, int(spare.sum())))
 
 
-def hold_out_by_order(labels: np.ndarray, fraction: float) -> np.ndarray:
-    """Evenly spaced rows of each class, never its first. Appending rows moves none.
+def hold_out_by_order(
+    labels: np.ndarray, class_names: Sequence[str], fraction: float
+) -> np.ndarray:
+    """Evenly spaced rows of each class, never its first. Appending rows or classes moves none.
 
-    >>> np.flatnonzero(hold_out_by_order(np.zeros(10, int), 0.2)).tolist()
-    [2, 7]
+    >>> np.diff(np.flatnonzero(hold_out_by_order(np.zeros(15, int), ["cat"], 0.2))).tolist()
+    [5, 5]
     """
     rank, _ = _ranks(labels, np.arange(len(labels)))
     # Classes start at different points, so that many small ones still give their share.
-    start = (0.5 + _GOLDEN * labels) % 1 * (1 - fraction)
-    return (rank > 0) & (
-        np.floor(start + (rank + 1) * fraction) > np.floor(start + rank * fraction)
-    )
+    start = np.array(list(map(place_of, class_names)))[labels] * (1 - fraction)
+    before, after = (np.floor(start + rows * fraction) for rows in (rank, rank + 1))
+    return (rank > 0) & (after > before)
 
 
 def hold_out_by_place(labels: np.ndarray, places: np.ndarray, fraction: float) -> np.ndarray:

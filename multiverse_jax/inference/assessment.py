@@ -41,6 +41,7 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
 
     shown = dataset.test or dataset.validation or dataset.train
     arrays = _predictions(test or validation or train, shown)
+    arrays["train_hashes"] = dataset.train_hashes
     if model.classifier.copies:
         figures["mean_abs_cosine"] = float(largest_cosine(model.params, model.classifier.copies))
         figures["path_agreement"], figures["path_errors"] = compare_paths(model, shown)

@@ -21,6 +21,10 @@ def open_model(name: str | os.PathLike[str]) -> Model:
             folder = RunFolder(file)
             if folder.identity_file.exists() and not folder.model_file.exists():
                 raise UserError(f"The run in {file} is not finished. Its command resumes it.")
+            if not folder.model_file.exists():
+                raise UserError(f"{file} is not a run folder. The model comes first, then images.")
             file = folder.model_file
         file.stat()
+    if file.suffix.lower() in (".onnx", ".stablehlo"):
+        raise UserError(f"{file} is for other runtimes. Give a run folder or a .safetensors file.")
     return pretrained.read_resnet(file) if pretrained.holds_resnet(file) else read_model(file)

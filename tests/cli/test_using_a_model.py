@@ -82,7 +82,7 @@ def test_two_images_are_compared_at_the_saved_threshold(tiny_run, model, files, 
     threshold = tiny_run.result()["transfer_threshold"]
     expected = {"same": cosine > threshold, "cosine": cosine, "threshold": threshold}
     assert found == pytest.approx(expected, abs=1e-5)
-    assert printed("verify", tiny_run.folder.path, *files[::18], "--threshold=-1")["same"] is True
+    assert printed("verify", tiny_run.folder.path, "--threshold=-1", *files[::18])["same"] is True
 
 
 @pytest.mark.parametrize(

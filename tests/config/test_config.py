@@ -9,7 +9,7 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.config.fields import fields_for, flatten
 from multiverse_jax.config.recipes import shipped_recipes
 
-PAPERS_RECIPES = sorted(set(shipped_recipes()) - {"digits", "custom", "custom_pretrained"})
+PAPERS_RECIPES = [name for name in shipped_recipes() if "tied" in name or "multi" in name]
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -68,7 +68,7 @@ def test_values_are_read_as_people_type_them(field, text, value):
         ({"train.epoch": 3}, "Did you mean train.epochs"),
         ({"layers": 3}, "Did you mean model.layers"),
         ({"model.name": "nin", "model.layers": 3}, "nin trunk has no field model.layers"),
-        ({"model.name": "resnet"}, "one of recursive, nin"),
+        ({"model.name": "resnet"}, "one of recursive, compact, nin"),
         ({"model.layers": 0}, "from 1 to 128"),
         ({"model.layers": 2.5}, "whole number"),
         ({"model.layers": True}, "whole number"),

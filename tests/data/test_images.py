@@ -1,9 +1,10 @@
 import dataclasses
 import json
+import struct
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from multiverse_jax.data import images
 from multiverse_jax.data.images import decode_image, stored_shape
@@ -18,14 +19,32 @@ def saved(folder, array, name="image.png", **options):
     return folder / name
 
 
-@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
-def test_exif_turns_the_picture_upright(tmp_path, suffix):
-    (upright,) = pixels(1, (6, 10, 3))
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    path = saved(tmp_path, np.rot90(upright), f"image.{suffix}", exif=exif, lossless=True)
-    assert stored_shape(path) == (6, 10, 3)
-    np.testing.assert_array_equal(decode_image(path, Geometry(6, 10, 3)), upright)
+@pytest.mark.parametrize(
+    ("suffix", "mode"), [("png", "RGB"), ("tiff", "RGB"), ("tiff", "L"), ("webp", "RGB")]
+)
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_the_picture_upright(tmp_path, suffix, mode, orientation):
+    picture = Image.fromarray(pixels(1, (6, 10, 3))[0]).convert(mode)
+    exif = picture.getexif()
+    exif[ExifTags.Base.Orientation] = orientation
+    picture.save(path := tmp_path / f"image.{suffix}", exif=exif, lossless=True)
+    upright = np.atleast_3d(ImageOps.exif_transpose(picture))
+    assert stored_shape(path) == upright.shape
+    np.testing.assert_array_equal(decode_image(path, Geometry(*upright.shape)), upright)
+
+
+def test_a_malformed_tag_beside_the_orientation_does_no_harm(tmp_path):
+    # The resolution (282) should be a fraction, and is text.
+    tags = struct.pack("<HHHII HHI4sI", 2, 274, 3, 1, 6, 282, 2, 3, b"72", 0)
+    path = saved(tmp_path, pixels(1, (6, 10))[0], "a.png", exif=b"II*\0\x08\0\0\0" + tags)
+    expected = np.rot90(np.asarray(Image.open(path)), -1)
+    np.testing.assert_array_equal(decode_image(path, Geometry(10, 6, 1))[..., 0], expected)
+
+
+@pytest.mark.parametrize("given", [pixels(3, (8, 8)), Image.new("I", (8, 8), 200)])
+def test_inputs_that_could_be_misread_are_refused(given):
+    with pytest.raises(UserError, match=r"channels first|unknown range"):
+        as_images(given, Geometry(8, 8, 3))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +72,7 @@ def test_one_picture_in_any_format_and_under_any_name(tmp_path, format, mode, to
 
 def test_the_absence_of_heic_is_explained(tmp_path, monkeypatch):
     (tmp_path / "photo.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
-    monkeypatch.setattr(images, "_formats", lambda: ["JPEG"])
+    monkeypatch.setattr(images, "readable_formats", lambda: ["JPEG"])
     with pytest.raises(UserError, match=r"photo\.jpg: HEIC needs the heic extra"):
         decode_image(tmp_path / "photo.jpg", Geometry(8, 8, 3))
 
@@ -85,7 +104,7 @@ def test_the_crop_is_central(tmp_path):
 @pytest.mark.parametrize("shape", [(12, 9), (12, 9, 3), (7, 20, 4)])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_arrays_and_files_agree(tmp_path, shape, channels):
-    batch, geometry = pixels(3, shape), Geometry(6, 6, channels, crop=0.8)
+    batch, geometry = pixels(2, shape), Geometry(6, 6, channels, crop=0.8)
     paths = [saved(tmp_path, image, f"{row}.png") for row, image in enumerate(batch)]
     np.testing.assert_array_equal(as_images(batch, geometry), as_images(paths, geometry)[:])
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from multiverse_jax.data.loading import load_dataset
+from multiverse_jax.data.loading import load_dataset, load_labelled
 from multiverse_jax.data.survey import describe
 from multiverse_jax.errors import UserError
 from tests.data import samples
@@ -112,6 +112,72 @@ def test_target_classes_go_by_name_and_numbered_folders_by_their_number(tmp_path
     assert load(tmp_path / "numbered", target_classes=(1, 10)).class_names == ("2", "3")
 
 
+@pytest.mark.parametrize(
+    ("names", "targets", "kept"),
+    [
+        (["2", "3", "4", "ace", "king"], (3, 4), ("2", "ace", "king")),
+        (["0-2", "3-5", "6-9", "old"], tuple(range(6)), ("6-9", "old")),
+    ],
+)
+def test_a_number_means_the_class_of_that_name(tmp_path, names, targets, kept):
+    samples.write_folder(tmp_path / "set", names)
+    assert load(tmp_path / "set", target_classes=targets).class_names == kept
+
+
+def test_training_and_testing_are_splits(tmp_path):
+    for seed, split in enumerate(("Training", "Testing")):
+        samples.write_folder(tmp_path / "set" / split, ["cat", "dog"], each=5, seed=seed)
+    dataset = load(tmp_path / "set")
+    assert (dataset.class_names, len(dataset.test)) == (("cat", "dog"), 10)
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ("seg_train/cat seg_train/dog seg_test/cat", "look like splits"),
+        ("train/cat train/dog test/unknown", "none of the training classes"),
+        ("bus car train/steam train/diesel", "could be a split, or a class"),
+    ],
+)
+def test_an_unclear_layout_is_refused(tmp_path, folders, message):
+    for seed, folder in enumerate(folders.split()):
+        path = tmp_path / "set" / folder
+        samples.write_folder(path.parent, [path.name], seed=seed)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / "set")
+
+
+def test_a_run_folder_among_the_photos_is_no_class(photos, tiny_run):
+    clean = load(photos).digest
+    shutil.copytree(tiny_run.folder.path, photos / "runs" / "first")
+    assert list(photos.glob("runs/first/figures/*.png"))
+    assert load(photos).digest == clean
+
+
+def test_skipping_must_leave_two_classes(photos):
+    for file in photos.glob("café/*"):
+        file.write_text("junk")
+    with pytest.raises(UserError, match="under two classes"):
+        load(photos, skip_damaged=True)
+
+
+def test_renaming_the_folder_of_a_table_changes_no_split(tmp_path):
+    samples.write_folder(tmp_path, ["flat"], each=40)
+    rows = (f"{file.name},{n % 2}\n" for n, file in enumerate(sorted(tmp_path.glob("flat/*"))))
+    (tmp_path / "flat" / "labels.csv").write_text("".join(rows))
+    before = load(tmp_path / "flat" / "labels.csv")
+    after = load((tmp_path / "flat").rename(tmp_path / "moved") / "labels.csv")
+    assert after.lineage == before.lineage
+
+
+def test_evaluation_leaves_out_training_images_after_the_folder_has_grown(photos):
+    dataset = load(photos)
+    samples.write_folder(photos / "café", ["new"], each=1, seed=5)
+    model = dataset.preprocessing, dataset.class_names, data_config(), dataset.lineage
+    _, split = load_labelled(photos, *model, dataset.train_hashes)
+    assert len(split) == 21 - len(dataset.train)
+
+
 def test_large_photos_are_scaled_down(photos):
     for file in photos.glob("*/*"):
         Image.open(file).resize((40, 30)).save(file)
@@ -141,8 +207,9 @@ def test_a_table_gives_what_the_folder_gives(photos, header, row):
     assert load(table(photos, header, row)).digest == load(photos).digest
 
 
-def test_a_table_may_give_the_splits(photos):
-    file = table(photos, "path;label;Split\n", "{path};{label};Train\n")
+@pytest.mark.parametrize("heading", ["Split", "used for"])
+def test_a_table_may_give_the_splits(photos, heading):
+    file = table(photos, f"path;label;{heading}\n", "{path};{label};Train\n")
     file.write_text(file.read_text().replace("Train", "val", 2).replace("Train", "TEST", 3))
     dataset = load(file)
     assert [len(dataset.train), len(dataset.validation), len(dataset.test)] == [15, 2, 3]

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from multiverse_jax.data.splits import hold_out, hold_out_by_order, hold_out_by_place, subset
 
+NAMES = list("abcdefgh")
 class_sizes = st.lists(st.integers(1, 60), min_size=1, max_size=8)
 
 
@@ -12,15 +13,16 @@ def test_every_class_keeps_an_image(sizes, fraction):
     labels = np.repeat(np.arange(len(sizes)), sizes)
     places = np.random.default_rng(0).random(len(labels))
     by_place = hold_out_by_place(labels, places, fraction)
-    for held in (hold_out(labels, fraction), hold_out_by_order(labels, fraction), by_place):
+    for held in (hold_out(labels, fraction), hold_out_by_order(labels, NAMES, fraction), by_place):
         assert set(labels[~held]) == set(labels)
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=80), st.floats(0, 0.9))
 def test_appending_rows_moves_none(labels, fraction):
     labels, half = np.array(labels), len(labels) // 2
-    held = hold_out_by_order(labels, fraction)
-    assert held[:half].tolist() == hold_out_by_order(labels[:half], fraction).tolist()
+    held = hold_out_by_order(labels, NAMES, fraction)
+    assert held[:half].tolist() == hold_out_by_order(labels[:half], NAMES, fraction).tolist()
+    assert held.tolist() == hold_out_by_order(labels + 1, ["new", *NAMES], fraction).tolist()
     assert np.abs(np.bincount(labels, held) - fraction * np.bincount(labels)).max() <= 1
 
 

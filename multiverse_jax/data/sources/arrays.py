@@ -46,9 +46,10 @@ def arrays_origin(arrays: Mapping[str, np.ndarray]) -> Origin:
 
 def read_arrays(arrays: Mapping[str, np.ndarray], name: str) -> Source:
     keys = _keys_by_split(arrays, name)
+    keys = {split: xy for split, xy in keys.items() if any(arrays[key].size for key in xy)}
     labels = {split: _as_text(arrays[y]) for split, (_, y) in keys.items()}
     class_names = _class_names(arrays, name)
-    if all(y.dtype.kind == "U" for y in labels.values()):
+    if labels and all(y.dtype.kind == "U" for y in labels.values()):
         found = np.concatenate([y.ravel() for y in labels.values()])
         class_names = class_names or tuple(np.unique(found).tolist())
         if unknown := sorted(set(found.tolist()) - set(class_names)):

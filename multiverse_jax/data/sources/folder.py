@@ -6,7 +6,6 @@ from pathlib import Path
 from multiverse_jax.data.image_files import is_image, visible_entries, walk
 from multiverse_jax.data.sources.named_files import class_name, files_origin
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Origin
-from multiverse_jax.data.sources.table import TABLE_SUFFIXES
 from multiverse_jax.errors import UserError, listed
 
 logger = logging.getLogger(__name__)
@@ -21,7 +20,13 @@ def folder_origin(given: Path, root: Path) -> Origin:
     for split, split_folder in (splits or {"train": folder}).items():
         if classes := _read_classes(split_folder, left_out):
             listing[split] = classes
-    tables = [e.path for e in visible_entries(given) if e.name.lower().endswith(TABLE_SUFFIXES)]
+    names = [name.lower() for name in listing.get("train", ())]
+    if len(names) <= 3 and all(any(part in name for name in names) for part in ("train", "test")):
+        raise UserError(
+            f"The folders {listed(names)} in {folder} look like splits, not classes. Name them "
+            "train, validation and test, with a folder for each class inside."
+        )
+    tables = [e.path for e in visible_entries(given) if e.name.lower().endswith((".csv", ".tsv"))]
     if tables and all(len(classes) < 2 for classes in listing.values()):
         raise UserError(
             f"{given} has no folder for each class. If {tables[0]} holds the labels, give that."
@@ -47,12 +52,20 @@ def split_folders(folder: Path) -> dict[str, Path]:
             splits[split] = child
     # So it is, with folders inside, if its neighbours hold images and it is the only such one.
     neighbours = [child for child in _subfolders(folder) if child not in splits.values()]
-    if len(splits) == 1 and any(
-        child.name.lower() not in SPLIT_SPELLINGS and _has_loose_images(child)
+    classes = [
+        child.name
         for child in neighbours
-    ):
+        if child.name.lower() not in SPLIT_SPELLINGS and _has_loose_images(child)
+    ]
+    if len(splits) == 1 and classes:
         (only,) = splits.values()
-        return {} if _has_loose_images(only) or len(_subfolders(only)) < 2 else splits
+        if _has_loose_images(only) or len(_subfolders(only)) < 2:
+            return {}
+        if len(classes) > 1:
+            raise UserError(
+                f"{only} could be a split, or a class beside {listed(classes, 2)}. "
+                "If it is a class, rename it. If it is a split, move the others away."
+            )
     return splits
 
 

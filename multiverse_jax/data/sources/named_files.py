@@ -37,21 +37,27 @@ def files_origin(listing: Listing, name: Path, root: Path) -> Origin:
     if all(label.isdecimal() for label in class_names):
         class_names.sort(key=int)
     _check_spellings(class_names, listing, name)
-    parts = {}
+    parts, beside = {}, os.path.normpath(name.parent)
     for split, classes in listing.items():
         groups = [classes.get(label, []) for label in class_names]
         files = [file for group in groups for file in group]
         labels = np.repeat(np.arange(len(groups), dtype=np.int32), [len(g) for g in groups])
-        parts[split] = Part(EncodedImages(len(files), files.__getitem__), labels, files)
+        short_names = [_short_name(file, beside) for file in files]
+        parts[split] = Part(
+            EncodedImages(len(files), files.__getitem__), labels, files, short_names
+        )
     # Splits and pairs files go by the names of images and their folders, so those are content too.
-    names = {
-        split: [part.labels.tolist(), [file.rsplit(os.sep, 2)[1:] for file in part.files]]
-        for split, part in parts.items()
-    }
+    names = {split: [part.labels.tolist(), part.short_names] for split, part in parts.items()}
     every_file = [file for part in parts.values() for file in part.files]
     content = digest_of(fingerprint(every_file, root), names, class_names)
     source = Source(parts, tuple(class_names))
     return Origin("files", str(name), content, lambda: source)
+
+
+def _short_name(file: str, beside: str) -> str:
+    """With its folder's name, unless that is the folder of the table, which anyone may rename."""
+    folder, _, name = file.rpartition(os.sep)
+    return name if folder == beside else f"{folder.rpartition(os.sep)[2]}/{name}"
 
 
 def _check_spellings(class_names: Sequence[str], listing: Listing, name: Path) -> None:

@@ -21,10 +21,12 @@ from multiverse_jax.errors import UserError
 
 SPLIT_SPELLINGS = {
     "train": "train",
+    "training": "train",
     "validation": "validation",
     "valid": "validation",
     "val": "validation",
     "test": "test",
+    "testing": "test",
 }
 _SHAPES_SAMPLED = 1000
 
@@ -79,11 +81,16 @@ class EncodedImages:
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """One split as it is stored. `files` holds the images' paths, where they have any."""
+    """One split as it is stored.
+
+    Images that are files have their paths in `files`, and in `short_names` the end of those paths,
+    which stays the same wherever the data is moved.
+    """
 
     images: Images
     labels: np.ndarray
     files: Sequence[str] = ()
+    short_names: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)

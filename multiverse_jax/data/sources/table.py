@@ -22,7 +22,6 @@ _HEADINGS = {
     "label": {"label", "labels", "class", "classname", "category", "target"},
     "split": {"split"},
 }
-_SPLITS = SPLIT_SPELLINGS | {"training": "train", "testing": "test"}
 
 # A row's line number and its cells.
 Row = tuple[int, list[str]]
@@ -36,6 +35,7 @@ def table_origin(table: Path, root: Path) -> Origin:
         raise UserError(f'{table} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except csv.Error as error:
         raise UserError(f"{table} is not a readable table ({error}). Check its quotes.") from error
+    columns = _split_by_content(rows, columns) | columns
     listing: dict[str, dict[str, set[str]]] = {}
     for line, cells in rows:
         row = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
@@ -43,7 +43,7 @@ def table_origin(table: Path, root: Path) -> Origin:
             raise UserError(f"A cell of {table} runs over lines, to line {line}. Check its quotes.")
         if empty := [role for role, cell in row.items() if not cell]:
             raise UserError(f"Line {line} of {table} has no {empty[0]}. Fill it in or remove it.")
-        split = _SPLITS.get(row.get("split", "train").lower())
+        split = SPLIT_SPELLINGS.get(row.get("split", "train").lower())
         if not split:
             raise UserError(
                 f"Line {line} of {table} has the split {row['split']!r}. "
@@ -75,7 +75,19 @@ def _layout(text: str, table: Path) -> tuple[dict[str, int], list[Row]]:
         if sorted(is_file) == [False, True]:
             columns = {"path": is_file.index(True), "label": is_file.index(False)}
             return columns, list(_checked(_rows(text, separator), first, table))
-    raise UserError(f'{table} needs a header row with the columns "path" and "label".')
+    raise UserError(
+        f'{table} needs a header row with the columns "path" and "label". '
+        f"It starts with {text.lstrip()[:80].partition(chr(10))[0]!r}."
+    )
+
+
+def _split_by_content(rows: list[Row], columns: dict[str, int]) -> dict[str, int]:
+    """Under any heading, a column that holds only the names of splits gives them."""
+    for index, cells in enumerate(itertools.zip_longest(*(c for _, c in rows), fillvalue="")):
+        splits = {SPLIT_SPELLINGS.get(cell.lower()) for cell in cells if cell}
+        if index not in columns.values() and len(splits) > 1 and None not in splits:
+            return {"split": index}
+    return {}
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

@@ -37,6 +37,8 @@ def find_prepared(path: Path, root: Path, name: str, *, extra: bool = False) -> 
     patterns = (_INFO, f"*.*.*/{_INFO}", f"*/*.*.*/{_INFO}")
     found = next(filter(None, (sorted(start.glob(pattern)) for pattern in patterns)), [])
     folders = [info.parent for info in found if not info.parent.name.startswith("incomplete")]
+    # Other tools write a file of that name too, but never this one beside it.
+    folders = [folder for folder in folders if (folder / "features.json").exists()]
     if not folders:
         return None
     folders = [f for f in folders if not version or _info(f).get("version") == version]
