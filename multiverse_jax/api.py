@@ -61,7 +61,7 @@ def train(
 
 
 def load(path: AnyPath, convolution: str = "auto") -> Model:
-    """The model in a run folder or a model file.
+    """The model in a run folder or a model file, or the zoo's model of that name.
 
     Args:
         path: Only the model file is read, so the rest of a run folder need not be there.

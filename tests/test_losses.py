@@ -21,6 +21,13 @@ def test_penalties_of_eq_3_and_eq_6_match_numpy(copies, shape, seed):
                 np.testing.assert_allclose(actual, expected, atol=1e-12)
 
 
+def test_smoothing_spreads_a_share_of_the_target_over_all_classes(float64):
+    logits, labels = np.random.default_rng(0).normal(size=(2, 3, 4)), np.array([3, 0, 1])
+    targets = 0.8 * np.eye(4)[labels] + 0.2 / 4
+    expected = -(targets * np.log(equations.softmax(logits))).sum(-1).mean()
+    assert mv.multiverse_loss(logits, labels, smoothing=0.2) == pytest.approx(expected, rel=1e-12)
+
+
 def test_eq_3_and_its_gradient_match_numpy(float64):
     random = np.random.default_rng(1)
     features, kernel = random.normal(size=(6, 5)), random.normal(size=(3, 5, 4))

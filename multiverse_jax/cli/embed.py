@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.inference.files import FileReader, Outputs
@@ -18,6 +17,7 @@ from multiverse_jax.storage import replacing
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     flags.add_model(parser)
+    flags.add_copies(parser)
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders")
     parser.add_argument(
         "--output",
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    reader = FileReader(api.load(arguments.model), arguments.copies)
+    reader = FileReader(flags.model_from(arguments), arguments.copies)
     count, width = _write(reader.outputs(expand(arguments.images)), arguments.output)
     if arguments.json:
         output.print_json({"output": str(arguments.output), "rows": count, "dimensions": width})

@@ -3,15 +3,17 @@
 import argparse
 from collections.abc import Sequence
 
-from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.data.dataset import Split
 from multiverse_jax.data.loading import load_held_out, load_labelled
+from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.scoring import score
 from multiverse_jax.runs import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    flags.add_model(parser, probabilities=True)
+    flags.add_model(parser)
+    flags.add_copies(parser, probabilities=True)
     parser.add_argument(
         "--data",
         metavar="PATH",
@@ -21,17 +23,21 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     runtime.add_arguments(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
-    model = api.load(arguments.model)
+def labelled_images(arguments: argparse.Namespace, model: Model) -> tuple[str, Split]:
+    """The images that `--data` stands for, and the name of their split. This starts JAX."""
     data = flags.training_data_config(arguments, model)
     runtime.start(arguments, data.cache_dir)
-    if arguments.data:
-        trained_on = RunFolder(arguments.model).read_train_hashes()
-        name, split = load_labelled(
-            arguments.data, model.preprocessing, model.class_names, data, model.lineage, trained_on
-        )
-    else:
-        name, split = load_held_out(data, model.lineage)
+    if not arguments.data:
+        return load_held_out(data, model.lineage)
+    trained_on = RunFolder(arguments.model).read_train_hashes()
+    return load_labelled(
+        arguments.data, model.preprocessing, model.class_names, data, model.lineage, trained_on
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model = flags.model_from(arguments)
+    name, split = labelled_images(arguments, model)
     scores = score(model, split, arguments.copies)
     if arguments.json:
         figures = {

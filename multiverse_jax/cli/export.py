@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 
-from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.exporting import FORMATS, export
@@ -11,7 +10,7 @@ from multiverse_jax.runs import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    parser.add_argument("model", metavar="MODEL", help=flags.MODEL_HELP)
+    flags.add_model(parser)
     parser.add_argument(
         "--output",
         required=True,
@@ -27,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     file, source = arguments.output, RunFolder(arguments.model)
     if file.resolve() in (source.path.resolve(), source.model_file.resolve()):
         raise UserError(f"{file} is the model itself. Give another --output.")
-    difference = export(api.load(arguments.model), file)
+    difference = export(flags.model_from(arguments), file)
     size = file.stat().st_size
     if arguments.json:
         output.print_json({"output": str(file), "bytes": size, "difference": difference})

@@ -8,14 +8,17 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from multiverse_jax import api
 from multiverse_jax.config import checked_config, load_config
+from multiverse_jax.config.fields import fields_for
 from multiverse_jax.config.rules import Rule
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json, user_path
 
-MODEL_HELP = "a run folder or a model file"
+MODEL_HELP = "a run folder, a model file or a zoo name"
+LAYERS = fields_for("recursive")["model.layers"].rule
 _OVERRIDE = "config."
 
 
@@ -70,7 +73,22 @@ def file_ending(*suffixes: str) -> Callable[[str], Path]:
     return convert
 
 
-def add_model(parser: argparse.ArgumentParser, probabilities: bool = False) -> None:
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument(
+        "--layers",
+        type=taking(LAYERS),
+        metavar="L",
+        help="run a tied recursive net at this depth (default: as it was trained)",
+    )
+
+
+def model_from(arguments: argparse.Namespace) -> Model:
+    model = api.load(arguments.model)
+    return model.with_layers(arguments.layers) if arguments.layers else model
+
+
+def add_copies(parser: argparse.ArgumentParser, probabilities: bool = False) -> None:
     """`probabilities` says whether the command has any to average."""
 
     def rule(text: str) -> CopyRule:
@@ -79,7 +97,6 @@ def add_model(parser: argparse.ArgumentParser, probabilities: bool = False) -> N
         return copy_rule(text)
 
     rules = "weights (default), probabilities" if probabilities else "weights (default)"
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
         "--copies",
         type=rule,

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from multiverse_jax.cli import (
     cluster,
+    depth,
     embed,
     evaluate,
     export,
@@ -28,6 +29,7 @@ from multiverse_jax.training.interrupts import Interrupted
 COMMANDS = {
     "train": train,
     "evaluate": evaluate,
+    "depth": depth,
     "predict": predict,
     "embed": embed,
     "verify": verify,

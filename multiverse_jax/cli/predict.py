@@ -3,14 +3,14 @@
 import argparse
 from collections.abc import Sequence
 
-from multiverse_jax import api
 from multiverse_jax.cli import flags, rows, runtime
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.inference.files import FileReader
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
-    flags.add_model(parser, probabilities=True)
+    flags.add_model(parser)
+    flags.add_copies(parser, probabilities=True)
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders")
     rows.add_arguments(parser)
     runtime.add_arguments(parser)
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    model = api.load(arguments.model)
+    model = flags.model_from(arguments)
     reader = FileReader(model, arguments.copies)
     predictions = (
         {

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from multiverse_jax import api
 from multiverse_jax.cli import flags, rows, runtime
 from multiverse_jax.config.rules import whole
 from multiverse_jax.data.image_files import expand
@@ -14,6 +13,7 @@ from multiverse_jax.inference.files import FileReader, nearest
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     flags.add_model(parser)
+    flags.add_copies(parser)
     parser.add_argument("queries", nargs="+", metavar="QUERIES", help="files or folders")
     parser.add_argument("--gallery", required=True, metavar="DIR", help="the images to search")
     parser.add_argument(
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    reader = FileReader(api.load(arguments.model), arguments.copies)
+    reader = FileReader(flags.model_from(arguments), arguments.copies)
     gallery = expand([arguments.gallery])
     batches = list(reader.outputs(expand(arguments.queries)))
     embeddings = np.concatenate([batch.embeddings for batch in batches])

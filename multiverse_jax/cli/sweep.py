@@ -4,11 +4,14 @@ import argparse
 import collections
 import datetime
 import functools
+import logging
+import math
 import re
+import time
 from collections.abc import Sequence
 
 from multiverse_jax.cli import flags, output, runtime
-from multiverse_jax.config.rules import one_of, whole
+from multiverse_jax.config.rules import POSITIVE, one_of, whole
 from multiverse_jax.errors import UserError
 from multiverse_jax.reporting.page import PAGE_NAME
 from multiverse_jax.studies.catalogue import STUDIES, findings
@@ -17,6 +20,8 @@ from multiverse_jax.studies.local import run_locally
 from multiverse_jax.studies.slurm import run_on_slurm
 from multiverse_jax.studies.sweep import Request, product, run_sweep
 from multiverse_jax.sweeps import SweepFolder, varied_fields
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -48,7 +53,15 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         metavar="N",
         help="trials at a time (default: one for each GPU or core)",
     )
-    parser.add_argument(
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--minutes",
+        type=flags.taking(POSITIVE),
+        default=math.inf,
+        metavar="N",
+        help="save and stop after this long; the same command goes on from there",
+    )
+    where.add_argument(
         "--slurm",
         nargs="*",
         metavar="OPTION=VALUE",
@@ -58,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    deadline = time.monotonic() + 60 * arguments.minutes
     base, varied = flags.config_from(arguments), _varied(arguments.vary)
     folder, request = SweepFolder(arguments.workdir), Request()
     if arguments.study:
@@ -71,15 +85,19 @@ def run(arguments: argparse.Namespace) -> None:
         _print_estimate(folder, request, arguments.json)
         return
     if arguments.slurm is None:
-        run_sweep(folder, request, functools.partial(run_locally, workers=arguments.workers))
+        execute = functools.partial(run_locally, workers=arguments.workers, deadline=deadline)
+        run_sweep(folder, request, execute)
     else:
         pairs = map(_assignment, arguments.slurm)
         options = {name: int(value) if value.isdecimal() else value for name, value in pairs}
         run_sweep(folder, request, functools.partial(run_on_slurm, options=options))
     _print_summary(folder, arguments.json)
-    if failed := request.pending(folder):
+    left = request.pending(folder)
+    if left and time.monotonic() >= deadline:
+        logger.info("Time is up, with %d trial(s) left. The same command goes on.", len(left))
+    elif left:
         raise UserError(
-            f"{len(failed)} trial(s) did not finish: see {folder.log_file(failed[0])}. "
+            f"{len(left)} trial(s) did not finish: see {folder.log_file(left[0])}. "
             "The same command tries them again."
         )
 

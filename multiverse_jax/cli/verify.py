@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 
-from multiverse_jax import api
 from multiverse_jax.cli import flags, output, runtime
 from multiverse_jax.config.rules import real
 from multiverse_jax.data.loading import load_target
@@ -16,6 +15,7 @@ from multiverse_jax.storage import user_path
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     flags.add_model(parser)
+    flags.add_copies(parser)
     parser.add_argument("images", nargs="*", metavar="IMAGE", help="two files to compare")
     parser.add_argument(
         "--threshold",
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _compare(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    model = api.load(arguments.model)
+    model = flags.model_from(arguments)
     embeddings = model.embed(list(map(user_path, arguments.images)), arguments.copies)
     cosine = float(cosine_scores(embeddings, [0], [1])[0])
     threshold = model.threshold if arguments.threshold is None else arguments.threshold
@@ -71,7 +71,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _measure(arguments: argparse.Namespace) -> None:
-    model = api.load(arguments.model)
+    model = flags.model_from(arguments)
     data = flags.training_data_config(arguments, model)
     runtime.start(arguments, data.cache_dir)
     target = load_target(arguments.data, arguments.pairs, model.preprocessing, data, model.lineage)

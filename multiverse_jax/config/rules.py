@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
+from multiverse_jax import zoo
 from multiverse_jax.storage import user_path
 
 HUB_PREFIX = "hf:"
@@ -109,6 +110,6 @@ NAMES = Rule("one or more different names, such as conv4,embedding", _names)
 STEPS = Rule("up to 8 whole numbers from 1 to 32, such as 1,3,3", _steps)
 CLASSES = Rule("class names or numbers, such as cat,dog or 3,7 or 90-99", _classes)
 MODEL = Rule(
-    f"a run folder, a model file or {HUB_PREFIX}REPOSITORY",
-    lambda value: value if str(value).startswith(HUB_PREFIX) else _path(value),
+    f"a run folder, a model file, a zoo name or {HUB_PREFIX}REPOSITORY",
+    lambda value: value if str(value).startswith(HUB_PREFIX) or zoo.find(value) else _path(value),
 )

@@ -2,6 +2,7 @@
 
 import os
 
+from multiverse_jax import zoo
 from multiverse_jax.config.rules import HUB_PREFIX
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.inference import pretrained
@@ -12,11 +13,12 @@ from multiverse_jax.storage import user_path
 
 
 def open_model(name: str | os.PathLike[str]) -> Model:
-    """A run folder, a model file, or ResNet-18 weights as a file or as `hf:REPOSITORY`."""
+    """A run folder, a model file, a zoo name, or ResNet-18 weights as a file or `hf:REPOSITORY`."""
     if (text := os.fspath(name)).startswith(HUB_PREFIX):
         return pretrained.read_resnet(pretrained.download(text.removeprefix(HUB_PREFIX)))
-    file = user_path(name)
-    with explain_os_errors(f"read {file}", "Give a run folder or a model file."):
+    file = zoo.find(name) or user_path(name)
+    remedy = f"Give a run folder, a model file or a zoo name ({', '.join(zoo.cards())})."
+    with explain_os_errors(f"read {file}", remedy):
         if file.is_dir():
             folder = RunFolder(file)
             if folder.identity_file.exists() and not folder.model_file.exists():

@@ -116,6 +116,21 @@ class Model:
         }
         return dataclasses.replace(self, config=config, variables=variables)
 
+    def with_layers(self, layers: int) -> "Model":
+        """A tied recursive net, with its kernel applied this many times.
+
+        At another depth than its own it has no threshold, since its embeddings differ.
+        """
+        trunk = self.config.model
+        if trunk.name != "recursive" or not trunk.tied:
+            raise UserError(
+                "Only a tied recursive trunk can change its depth. "
+                "This model has weights or statistics for each of its layers."
+            )
+        config = checked_config(self.config, {"model.layers": layers})
+        threshold = self.threshold if layers == trunk.layers else None
+        return dataclasses.replace(self, config=config, threshold=threshold)
+
     def embed_decoded(self, images: Inputs, copies: CopyRule = "weights") -> np.ndarray:
         if copies == "probabilities":
             raise UserError('Embeddings have no probabilities. Use copies="weights" or one path.')

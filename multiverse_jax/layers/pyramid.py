@@ -1,6 +1,7 @@
 """One kernel applied at several resolutions, with a scan for each."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,7 +13,12 @@ from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
 from multiverse_jax.layers.multiverse import declare_weights
 from multiverse_jax.layers.pooling import max_pool
 
-Weights = tuple[jax.Array, jax.Array]
+Weights = tuple[jax.Array, ...]
+
+_OWN_VARIABLES: dict[str, Any] = {
+    "variable_axes": {"params": 0, "batch_stats": 0},
+    "split_rngs": {"params": True},
+}
 
 
 class _Kernel(nn.Module):
@@ -52,21 +58,20 @@ def pyramid_stack(
     name: str,
     copies: int,
     copy: Copy,
-    **step_fields: bool | str,
+    **step_fields: Any,
 ) -> jax.Array:
     """Takes `steps[i]` steps at each resolution and halves the maps between, in a compact method.
 
     The kernel under `name` has the shapes of `recursive_stack`'s, with L the sum of `steps`.
     """
-    each = {"variable_axes": {"params": 0, "batch_stats": 0}, "split_rngs": {"params": True}}
-    kernel = _Kernel if tied else nn.vmap(_Kernel, in_axes=None, axis_size=sum(steps), **each)
-    weights, first = kernel(z.shape[-1], copies, name=name)(), 0
+    untied = nn.vmap(_Kernel, in_axes=None, axis_size=sum(steps), **_OWN_VARIABLES)
+    weights, first = (_Kernel if tied else untied)(z.shape[-1], copies, name=name)(), 0
     for stage, count in enumerate(steps, start=1):
         z = max_pool(z, 2, 2) if stage > 1 else z
         own = weights if tied else tuple(array[first : first + count] for array in weights)
         in_axes = nn.broadcast if tied else 0, nn.broadcast
         # Unrolled for the same reason as `recursive_stack`.
-        scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=count, **each)
+        scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=count, **_OWN_VARIABLES)
         z, _ = scan(copies=copies, name=f"{name}_stage{stage}", **step_fields)(z, own, copy)
         first += count
     return z

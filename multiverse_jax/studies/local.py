@@ -1,5 +1,6 @@
 """Running trials on this machine, one on each device."""
 
+import math
 import os
 import subprocess
 import sys
@@ -20,11 +21,14 @@ _BYTES_FOR_A_TRIAL = 2 * 10**9
 Slot = dict[str, str]
 
 
-def run_locally(folder: SweepFolder, names: Sequence[str], workers: int = 0) -> Iterator[str]:
+def run_locally(
+    folder: SweepFolder, names: Sequence[str], workers: int = 0, deadline: float = math.inf
+) -> Iterator[str]:
+    """At `deadline`, a `time.monotonic`, the trials that are running save and stop."""
     waiting, free = list(names), slots(*_probe_devices(), workers, len(names))
     running: dict[str, tuple[TrialProcess, Slot]] = {}
     try:
-        while waiting or running:
+        while (waiting or running) and time.monotonic() < deadline:
             while waiting and free:
                 name, slot = waiting.pop(0), free.pop(0)
                 running[name] = TrialProcess(folder, name, slot), slot

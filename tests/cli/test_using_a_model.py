@@ -85,6 +85,25 @@ def test_two_images_are_compared_at_the_saved_threshold(tiny_run, model, files, 
     assert printed("verify", tiny_run.folder.path, "--threshold=-1", *files[::18])["same"] is True
 
 
+def test_another_depth_applies_the_same_kernel_again(tiny_run, model, printed, tmp_path):
+    run, figure = tiny_run.folder.path, tmp_path / "depth.png"
+    rows = printed("depth", run, "--layers=3,2", f"--output={figure}")
+    deeper = printed("evaluate", run, "--layers=3")["test_error"]
+    assert [list(row.values()) for row in rows] == [
+        [2, tiny_run.result()["test_error"]],
+        [3, deeper],
+    ]
+    assert Image.open(figure).format == "PNG"
+
+    changed = model.with_layers(3)
+    assert changed.threshold is None
+    assert changed.params is model.params
+    assert not np.allclose(changed.embed(IMAGES), model.embed(IMAGES))
+    untied = mv.load_config("digits", {"model.tied": False})
+    with pytest.raises(mv.UserError, match="Only a tied"):
+        dataclasses.replace(model, config=untied).with_layers(3)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

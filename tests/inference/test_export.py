@@ -41,6 +41,8 @@ def random_model(settings, standardize="channel"):
         (TIED, "image"),
         (TIED | {"model.tied": False}, "channel"),
         ({"model.name": "small", "multiverse.copies": 2, "multiverse.at": "conv4"}, "channel"),
+        ({"model.name": "compact", "model.steps": (2, 1), **TIED}, "channel"),
+        ({"model.name": "compact", "model.steps": (1, 1), **TIED, "model.tied": False}, "channel"),
         ({"model.name": "nin"}, "channel"),
         ({"model.name": "resnet18"}, "channel"),
     ],

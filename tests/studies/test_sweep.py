@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import types
 
 import filelock
 import psutil
@@ -71,7 +72,7 @@ def test_a_killed_sweep_is_resumed_and_extended_without_retraining(folder, comma
     assert [trial.status for trial in folder.trials()] == ["finished", "unfinished"]
     trained = []
 
-    def run_here(folder, names, workers):
+    def run_here(folder, names, **options):
         for name in names:
             trained.append(name)
             main(
@@ -96,6 +97,23 @@ def test_a_killed_sweep_is_resumed_and_extended_without_retraining(folder, comma
     ]
     assert float(rows[0]["test_error"]) == trials[0].result["test_error"]
     assert "diverged" in (folder.path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_when_time_is_up_the_trial_saves_and_the_sweep_succeeds(folder, command, monkeypatch):
+    # The clock jumps past the deadline once the first trial has logged a step.
+    clock = types.SimpleNamespace(
+        sleep=time.sleep,
+        monotonic=lambda: 1e6 * any(f.stat().st_size for f in folder.path.glob("*/*/metrics.*")),
+    )
+    for module in ("cli.sweep", "studies.local"):
+        monkeypatch.setattr(f"multiverse_jax.{module}.time", clock)
+    long = ["--config.train.steps=100000000", "--config.train.checkpoint_every=100000000"]
+    assert main([*command, *long, "--vary=seed=0,1", "--workers=1", "--minutes=5"]) == 0
+    first, second = folder.trials()
+    assert first.status == second.status == "unfinished"
+    assert list(first.folder.checkpoints.iterdir())
+    assert not second.folder.path.exists()
 
 
 @pytest.mark.slow

@@ -34,6 +34,28 @@ def update(settings, gradient):
     return optimizer.update(gradients, optimizer.init(params), params)[0]
 
 
+def test_muon_evens_out_the_singular_values_of_each_hidden_kernel_and_leaves_the_rest_to_sgd():
+    train = {"learning_rate": 0.5, "muon_rate": 0.1, "weight_decay": 0.01, "momentum": 0.9}
+    config = mv.make_config({"train": train | {"warmup_steps": 0, "clip_norm": 0.0}})
+    random = np.random.default_rng(0)
+    shapes = {"stem": (1, 3, 3, 3, 6), "stack": (2, 1, 3, 3, 6, 6)}
+    params = {"trunk": {name: {"kernel": np.ones(shape, "f4")} for name, shape in shapes.items()}}
+    gradients = jax.tree.map(lambda p: random.normal(0, np.arange(1, 7), p.shape), params)
+    optimizer = make_optimizer(config, 10)
+    updates = jax.jit(optimizer.update)(gradients, optimizer.init(params), params)[0]["trunk"]
+    gradients = gradients["trunk"]
+
+    expected = -0.5 * (gradients["stem"]["kernel"] + 0.01)
+    np.testing.assert_allclose(updates["stem"]["kernel"], expected, atol=1e-5)
+    directions = (-updates["stack"]["kernel"] - 0.5 * 0.01 / (1 - 0.9)) / 0.1
+    for direction, gradient in zip(directions, gradients["stack"]["kernel"], strict=True):
+        left, _, right = np.linalg.svd(gradient.reshape(-1, 6), full_matrices=False)
+        values = left.T @ np.asarray(direction).reshape(-1, 6) @ right.T
+        np.testing.assert_allclose(values, np.diag(np.diag(values)), atol=1e-3)
+        # Five Newton-Schulz steps are tuned for speed, and end this far from 1.
+        np.testing.assert_allclose(np.diag(values), 1, atol=0.35)
+
+
 def test_gradient_is_clipped_to_its_global_norm():
     updates = update({"train.clip_norm": 2.0}, gradient=100)
     assert np.linalg.norm(jax.tree.leaves(updates)) == pytest.approx(2)

@@ -20,7 +20,9 @@ def _depths(base: ConfigDict, scale: str) -> tuple[int, ...]:
 
 def grid(base: ConfigDict, scale: str) -> list[Overrides]:
     widths = (32, 64, 128, 256) if scale == "paper" else (16, 32)
-    shapes = itertools.product(widths, _depths(base, scale), (True, False))
+    *rest, largest = itertools.product(widths, _depths(base, scale), (True, False))
+    # Table 1 needs only the largest, so a study that is cut short has it.
+    shapes = [largest, *rest]
     return [Shape(layers, tied, maps).overrides for maps, layers, tied in shapes]
 
 

@@ -1,9 +1,16 @@
-"""The studies of Littwin and Wolf."""
+"""The studies of Littwin and Wolf, the most informative first."""
 
 from multiverse_jax.studies.littwin_wolf import rank, transfer
 from multiverse_jax.studies.study import Study
 
 STUDIES = {
+    "transfer": Study(
+        "Transfer to unseen classes (Tables IV and V)",
+        transfer.rows,
+        transfer.claims,
+        transfer.pictures,
+        transfer.tables,
+    ),
     "rank": Study(
         "Rank and bounds against k (Fig. 2, Sections IV and VII)",
         rank.over_copies,
@@ -15,12 +22,5 @@ STUDIES = {
         rank.over_regularisation,
         rank.claims_on_regularisation,
         rank.pictures_of_regularisation,
-    ),
-    "transfer": Study(
-        "Transfer to unseen classes (Tables IV and V)",
-        transfer.rows,
-        transfer.claims,
-        transfer.pictures,
-        transfer.tables,
     ),
 }

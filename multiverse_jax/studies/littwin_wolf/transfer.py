@@ -20,8 +20,9 @@ HARDLY_AFFECTED_POINTS = 1
 
 def rows(base: ConfigDict, scale: str) -> list[Overrides]:
     hidden = TRUNKS[base.model.name].layer_names[-1], "embedding"
-    in_head = [with_copies(base, copies) for copies in (1, 3, 5)]
-    return [*in_head, {**with_copies(base, 2), "multiverse.at": hidden}]
+    one, three, five = (with_copies(base, copies) for copies in (1, 3, 5))
+    # The rows with the paper's largest gains come first.
+    return [one, five, {**with_copies(base, 2), "multiverse.at": hidden}, three]
 
 
 def _gain(outcomes: Outcomes, copies: int, name: str) -> list[float]:
