@@ -4,6 +4,7 @@ python -m benchmarks.whole_run [--config=NAME] [--config.FIELD=VALUE]
 """
 
 import argparse
+import collections
 import statistics
 import sys
 import tempfile
@@ -17,9 +18,10 @@ from multiverse_jax import api
 from multiverse_jax.cli import flags, runtime
 from multiverse_jax.config import checked_config
 from multiverse_jax.devices import replicated
+from multiverse_jax.training.loop import CALLS_IN_FLIGHT
 from multiverse_jax.training.plan import Plan, make_plan
 from multiverse_jax.training.setup import set_up
-from multiverse_jax.training.step import Batch
+from multiverse_jax.training.step import Batch, Metrics
 
 
 def step_rate(plan: Plan, batches: Callable[[int], Batch], steps: range) -> float:
@@ -27,9 +29,13 @@ def step_rate(plan: Plan, batches: Callable[[int], Batch], steps: range) -> floa
     count = steps.step
     state = jax.device_put(plan.new_state(), replicated(plan.mesh))
     state, _ = jax.block_until_ready(plan.runners[count](state, batches(steps[0])))
+    queued: collections.deque[Metrics] = collections.deque()
     started = time.perf_counter()
     for step in steps[1:]:
-        state, _ = plan.runners[count](state, batches(step))
+        state, metrics = plan.runners[count](state, batches(step))
+        queued.append(metrics)
+        if len(queued) > CALLS_IN_FLIGHT:
+            jax.block_until_ready(queued.popleft())
     jax.block_until_ready(state)
     return len(steps[1:]) * count * plan.order.batch_size / (time.perf_counter() - started)
 

@@ -32,7 +32,8 @@ from multiverse_jax.training.step import Metrics
 logger = logging.getLogger(__name__)
 
 # The host reads the metrics of a call only when this many later ones are queued behind it.
-_CALLS_IN_FLIGHT = 2
+# With no limit, XLA's CPU devices can deadlock in an all-reduce.
+CALLS_IN_FLIGHT = 2
 # Asking other hosts whether they were told to stop makes all of them wait.
 _CALLS_BETWEEN_POLLS_OF_HOSTS = 20
 _IMAGES_FOR_PATH_AGREEMENT = 512
@@ -105,7 +106,7 @@ class _Loop:
             self.state, metrics = self.plan.runners[count](self.state, feed(step, count))
             queued.append(metrics)
             step, calls = step + count, calls + 1
-            if len(queued) > _CALLS_IN_FLIGHT:
+            if len(queued) > CALLS_IN_FLIGHT:
                 self._count(queued.popleft())
             self.checkpoints.raise_if_failed()
             if calls % poll_every == 0 and hosts.largest(stop.signal_number):
