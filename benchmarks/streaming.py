@@ -26,7 +26,7 @@ from multiverse_jax.training.plan import make_plan
 from multiverse_jax.training.setup import Setup
 
 IMAGES, PEOPLE, DISTINCT_IMAGES = 494_414, 10_575, 2_000
-# A step this quick asks for batches about a hundred times as often as the scratch net's does.
+# A step this quick asks for batches some twenty times as often as the scratch net's does.
 TINY_TRUNK = {"model.name": "small", "model.maps": 2, "multiverse.copies": 1, "train.steps": 500}
 
 
@@ -104,10 +104,12 @@ def main() -> None:
                 f"{what} {len(dataset.train):,} + validation: {time.perf_counter() - started:.0f} s"
             )
         evict(root / "cache")
-        report(f"Scratch net, streamed / bare: {streamed_over_bare(config, dataset, 6)}")
-        report(f"Tiny trunk, streamed / bare: {streamed_over_bare(tiny, dataset, 150)}")
+        report(f"Tiny trunk, streamed / bare: {streamed_over_bare(tiny, dataset, 100)}")
         mv.train(tiny, root / "run")
         report("A whole run of the tiny trunk, with every image scored")
+        # Last, since its work space hides what the data takes.
+        evict(root / "cache")
+        report(f"Scratch net, streamed / bare: {streamed_over_bare(config, dataset, 6)}")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def _keep_freed_memory() -> None:
     """XLA frees its work space after every step. Were glibc to hand that back to the system, each
     step would fault it in again, which costs the larger networks a quarter of their time.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_MAX_" not in os.environ:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in {arena_max: 1, mmap_max: 0, trim_threshold: 2**31 - 1}.items():
             ctypes.CDLL(None).mallopt(option, value)
