@@ -15,6 +15,8 @@ from multiverse_jax.devices import usable_cores
 
 # Past this, each device's share of a usual batch is too small to be worth a device.
 _MOST_CPU_DEVICES = 8
+# The heap fragments into several copies of a step's work space, which larger ones cannot afford.
+_LARGEST_KEPT_BLOCK = 320_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +48,12 @@ def _keep_freed_memory() -> None:
     """XLA frees its work space after every step. Were glibc to hand that back to the system, each
     step would fault it in again, which costs the larger networks a quarter of their time.
     """
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_MAX_" not in os.environ:
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in {arena_max: 1, mmap_max: 0, trim_threshold: 2**31 - 1}.items():
-            ctypes.CDLL(None).mallopt(option, value)
+    if platform.libc_ver()[0] != "glibc" or "MALLOC_MMAP_THRESHOLD_" in os.environ:
+        return
+    trim_threshold, mmap_threshold, mmap_max, arena_max = -1, -3, -4, -8
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(arena_max, 1)
+    mallopt(trim_threshold, 2**31 - 1)
+    # Before version 2.35, glibc refuses so high a threshold.
+    if not mallopt(mmap_threshold, _LARGEST_KEPT_BLOCK):
+        mallopt(mmap_max, 0)
