@@ -12,8 +12,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.config.fields import fields_for, flatten
-from multiverse_jax.errors import refuse_newer_format
+from multiverse_jax.config.fields import fields_for
+from multiverse_jax.config.identity import used_fields
+from multiverse_jax.errors import UserError, refuse_newer_format
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import exclusive, read_json, user_path, write_atomically, write_json
 
@@ -33,6 +34,9 @@ RESULT_COLUMNS = (
     "seconds",
     "images_per_second",
 )
+# A run's identity has the content of these, so only their names can tell its rows apart.
+_SOURCES = ("data.name", "data.path", "data.target_path", "data.pairs", "finetune.model")
+_OWN_NAMES = ("results.csv", "report.html", "figures", "configs", "trials", "logs", "run.json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Trial:
 
     Attributes:
         name: The digest of its identity, and the name of its folder.
-        values: Its config, by dotted field name.
+        values: The fields of its config that it uses, by dotted name.
         status: "finished", "diverged" or "unfinished".
         result: Its `result.json`; empty unless it is finished.
     """
@@ -58,7 +62,7 @@ def varied_fields(trials: Sequence[Trial]) -> list[str]:
     seen: dict[str, set[Any]] = {}
     for trial in trials:
         for name, field in fields_for(trial.values["model.name"]).items():
-            if field.affects_results or name in ("data.name", "data.path"):
+            if name in trial.values and (field.affects_results or name in _SOURCES):
                 seen.setdefault(name, set()).add(trial.values[name])
     return sorted((name for name in seen if len(seen[name]) > 1), key=lambda n: (n == "seed", n))
 
@@ -92,14 +96,25 @@ class SweepFolder:
         self, configs: Mapping[str, ConfigDict], studies: Mapping[str, Sequence[str]]
     ) -> Iterator[None]:
         """Holds the folder for one sweep at a time, and adds trials and studies to those in it."""
+        taken = [name for name in _OWN_NAMES if (self.path / name).exists()]
+        if taken and not self.exists():
+            raise UserError(
+                f"{self.path} holds {taken[0]} but is no sweep folder. Give another --workdir."
+            )
         with exclusive(self.path, "sweeping"):
             known = self.studies()
+            if not self.exists():
+                # First, so that a sweep killed among its configs still owns the folder.
+                self._write_index({})
             for study, trials in studies.items():
                 known[study] = sorted({*known.get(study, ()), *trials})
             for name, config in configs.items():
                 write_json(self.config_file(name), config.to_dict())
-            write_json(self.index_file, {"format_version": FORMAT_VERSION, "studies": known})
+            self._write_index(known)
             yield
+
+    def _write_index(self, studies: Mapping[str, Sequence[str]]) -> None:
+        write_json(self.index_file, {"format_version": FORMAT_VERSION, "studies": studies})
 
     def studies(self) -> dict[str, list[str]]:
         """The names of each study's trials. A study is keyed `NAME/BASE`, by its base config."""
@@ -113,7 +128,7 @@ class SweepFolder:
         for file in sorted(self.path.glob("configs/*.json")):
             folder, status = self.run_folder(file.stem), self.status(file.stem)
             result = read_json(folder.result_file) if status == "finished" else {}
-            values = flatten(checked_config(read_json(file)))
+            values = used_fields(checked_config(read_json(file)))
             trials.append(Trial(file.stem, folder, values, status, result))
         fields = varied_fields(trials)
         return sorted(trials, key=lambda t: [(f in t.values, t.values.get(f, 0)) for f in fields])
@@ -136,4 +151,4 @@ def _cell(value: Any) -> Any:
 
     Other text cannot be taken for a formula: paths are absolute, and the rest starts with a word.
     """
-    return f"({' '.join(map(str, value))})" if isinstance(value, tuple) else value
+    return f"[{' '.join(map(str, value))}]" if isinstance(value, tuple) else value

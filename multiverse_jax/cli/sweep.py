@@ -1,7 +1,9 @@
 """Train every combination of some values, or a named study, and report on them."""
 
 import argparse
+import ast
 import collections
+import contextlib
 import datetime
 import functools
 import logging
@@ -9,17 +11,19 @@ import math
 import re
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from multiverse_jax.cli import flags, output, runtime
 from multiverse_jax.config.rules import POSITIVE, one_of, whole
 from multiverse_jax.errors import UserError
 from multiverse_jax.reporting.page import PAGE_NAME
+from multiverse_jax.reporting.settings import best_for_each_budget, grouped, pool_seeds
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.estimate import estimate_seconds
 from multiverse_jax.studies.local import run_locally
 from multiverse_jax.studies.slurm import run_on_slurm
 from multiverse_jax.studies.sweep import Request, product, run_sweep
-from multiverse_jax.sweeps import SweepFolder, varied_fields
+from multiverse_jax.sweeps import SweepFolder
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +81,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.study:
         request.add_studies(base, arguments.study, arguments.scale, varied)
     elif varied:
-        request.add(base, product(varied))
+        names = request.add(base, product(varied))
+        if repeated := len(names) - len(set(names)):
+            logger.warning(
+                "%d of the %d combinations repeat another: some values change nothing.",
+                repeated,
+                len(names),
+            )
     else:
         raise UserError("Say what to sweep: --vary=model.layers=1,2,4 or --study=NAME.")
     if arguments.dry_run:
@@ -88,8 +98,7 @@ def run(arguments: argparse.Namespace) -> None:
         execute = functools.partial(run_locally, workers=arguments.workers, deadline=deadline)
         run_sweep(folder, request, execute)
     else:
-        pairs = map(_assignment, arguments.slurm)
-        options = {name: int(value) if value.isdecimal() else value for name, value in pairs}
+        options = {name: _literal(value) for name, value in map(_assignment, arguments.slurm)}
         run_sweep(folder, request, functools.partial(run_on_slurm, options=options))
     _print_summary(folder, arguments.json)
     left = request.pending(folder)
@@ -109,11 +118,28 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
+def _literal(text: str) -> Any:
+    """
+    >>> [_literal(text) for text in ("4", "False", "['module load cuda']", "gpu", "1-2", "1e3")]
+    [4, False, ['module load cuda'], 'gpu', '1-2', '1e3']
+    """
+    with contextlib.suppress(ValueError, SyntaxError):
+        if isinstance(value := ast.literal_eval(text), int | list | dict):
+            return value
+    return text
+
+
 def _varied(words: Sequence[str]) -> dict[str, list[str]]:
+    """
+    >>> _varied(["data.path=[2020] photos, (cats, dogs)"])
+    {'data.path': ['[2020] photos', 'cats, dogs']}
+    """
     varied: dict[str, list[str]] = {}
     for name, values in map(_assignment, words):
-        items = [item.strip() for item in re.findall(r"\s*[(\[][^)\]]*[)\]]|[^,]+", values)]
-        varied.setdefault(name.removeprefix("config."), []).extend(filter(None, items))
+        items = re.findall(r"(?:\([^)]*\)|\[[^\]]*\]|[^,])+", values)
+        varied.setdefault(name.removeprefix("config."), []).extend(
+            re.sub(r"^[(\[]([^)\]]*)[)\]]$", r"\1", item.strip()) for item in items if item.strip()
+        )
     return varied
 
 
@@ -132,17 +158,19 @@ def _print_estimate(folder: SweepFolder, request: Request, as_json: bool) -> Non
 def _print_summary(folder: SweepFolder, as_json: bool) -> None:
     trials = folder.trials()
     counts = collections.Counter(trial.status for trial in trials)
-    claims = [claim for found in findings(folder) for claim in found.claims]
+    claims = [(found, claim) for found in findings(folder) for claim in found.claims]
     report = str(folder.path / PAGE_NAME)
     if as_json:
-        verdicts = [claim.as_dict() for claim in claims]
+        verdicts = [{"study": f.name, "label": f.label, **c.as_dict()} for f, c in claims]
         files = {"results": str(folder.results_file), "report": report}
         output.print_json({"trials": counts, "claims": verdicts, **files})
         return
     rows = [("Trials", ", ".join(f"{count} {status}" for status, count in counts.items()))]
-    if scored := [trial for trial in trials if trial.result.get("validation_error") is not None]:
-        best = min(scored, key=lambda trial: trial.result["validation_error"])
-        which = " ".join(f"{f}={best.values[f]}" for f in varied_fields(trials) if f in best.values)
-        rows.append(("Best on validation", f"{best.result['validation_error']:.2%} {which}"))
-    rows += [(claim.verdict.capitalize(), claim.statement) for claim in claims]
+    for alike in grouped(pool_seeds(trials), lambda setting: setting.data_digest):
+        for best in best_for_each_budget(alike)[-1:]:
+            which = " ".join(f"{field}={value}" for field, value in best.values.items())
+            rows.append(("Best on validation", f"{best.mean('validation'):.2%} {which}"))
+    for found, claim in claims:
+        label = f" [{found.label}]" if found.label else ""
+        rows.append((claim.verdict.capitalize(), claim.statement + label))
     output.print_table([*rows, ("Table", str(folder.results_file)), ("Report", report)])

@@ -16,14 +16,21 @@ def deciding_fields(config: ConfigDict) -> dict[str, Any]:
     Leaving defaults out keeps a run's identity when a later release adds a field.
     """
     fields = fields_for(config.model.name)
+    return {
+        name: value
+        for name, value in used_fields(config).items()
+        if fields[name].affects_results and value != fields[name].default
+    }
+
+
+def used_fields(config: ConfigDict) -> dict[str, Any]:
+    """The values by dotted name, without those that another field switches off."""
     unused: tuple[str, ...] = ("multiverse.",) if config.multiverse.copies == 1 else ()
     unused += ("train.epochs",) if config.train.steps else ()
     return {
         name: value
         for name, value in flatten(config).items()
-        if fields[name].affects_results
-        and value != fields[name].default
-        and not name.startswith(unused)
+        if name == "multiverse.copies" or not name.startswith(unused)
     }
 
 

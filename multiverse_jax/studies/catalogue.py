@@ -1,6 +1,7 @@
 """The named studies, and what they have found in a sweep folder."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
@@ -10,19 +11,24 @@ from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
 from multiverse_jax.studies import eigen, littwin_wolf
 from multiverse_jax.studies.claims import Claim
 from multiverse_jax.studies.study import Outcomes
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.sweeps import SweepFolder, Trial, varied_fields
 
 STUDIES = eigen.STUDIES | littwin_wolf.STUDIES
 
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """One study on one base config, which `base` names."""
+    """One study on one base config, which `base` names.
+
+    Attributes:
+        label: What tells it from other findings of the same study; empty if there are none.
+    """
 
     name: str
     base: str
     outcomes: Outcomes
     claims: list[Claim]
+    label: str
 
 
 def check_suits(name: str, config: ConfigDict, dataset: Dataset) -> None:
@@ -30,6 +36,7 @@ def check_suits(name: str, config: ConfigDict, dataset: Dataset) -> None:
     if name in eigen.STUDIES:
         needs = {
             "--config.model.name=recursive": config.model.name == "recursive",
+            "a config without finetune.model, which fixes the shape": not config.finetune.model,
             "a test split (--config.data.test_fraction)": dataset.test,
         }
     else:
@@ -48,8 +55,19 @@ def check_suits(name: str, config: ConfigDict, dataset: Dataset) -> None:
 
 def findings(folder: SweepFolder) -> list[Finding]:
     trials, found = {trial.name: trial for trial in folder.trials()}, []
-    for key, names in folder.studies().items():
+    members = {key: [trials[name] for name in names] for key, names in folder.studies().items()}
+    for key, own in members.items():
         name, _, base = key.partition("/")
-        outcomes = Outcomes([trials[trial] for trial in names])
-        found.append(Finding(name, base, outcomes, STUDIES[name].claims(outcomes)))
+        repeats = [each for other, each in members.items() if other.startswith(f"{name}/")]
+        label = (_difference(own, repeats) or base) if len(repeats) > 1 else ""
+        outcomes = Outcomes(own)
+        found.append(Finding(name, base, outcomes, STUDIES[name].claims(outcomes), label))
     return found
+
+
+def _difference(own: Sequence[Trial], repeats: Sequence[Sequence[Trial]]) -> str:
+    """The values that hold throughout one repeat of a study, but not throughout all."""
+    values = {field: value for trial in own for field, value in trial.values.items()}
+    inside = varied_fields(own)
+    across = varied_fields([trial for repeat in repeats for trial in repeat])
+    return ", ".join(f"{f}={values[f]}" for f in across if f in values and f not in inside)

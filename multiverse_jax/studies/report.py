@@ -14,24 +14,24 @@ _HEADER = "The paper's claim", "Quantity", "If true", "Measured (95% interval)",
 
 def write_sweep_report(path: str | os.PathLike[str]) -> Path:
     folder = SweepFolder(path)
-    found = findings(folder)
-    names = [finding.name for finding in found]
-    studies = [_section(finding, repeated=names.count(finding.name) > 1) for finding in found]
+    studies = map(_section, findings(folder))
     answer, *details = sweep_sections(folder.trials())
     return write_page(
         folder.path, f"Sweep {folder.path.resolve().name}", [answer, *studies, *details]
     )
 
 
-def _section(finding: Finding, repeated: bool) -> Section:
+def _section(finding: Finding) -> Section:
     study, outcomes, finished = STUDIES[finding.name], finding.outcomes, finding.outcomes.finished
-    prefix = f"{finding.name}-{finding.base}" if repeated else finding.name
+    prefix = f"{finding.name}-{finding.base}" if finding.label else finding.name
     values = outcomes.trials[0].values
     text = (
         f"On {values['data.name']}, from the config {values['name']}: {len(finished.trials)} of "
         f"{len(outcomes.trials)} trials are finished. A seed counts towards a claim once all the "
         "trials that the claim compares are."
     )
+    if diverged := sum(trial.status == "diverged" for trial in outcomes.trials):
+        text += f" {diverged} diverged, and will never finish: try a lower train.learning_rate."
     rows = [
         (claim.statement, claim.quantity, claim.expected_text, claim.measured_text, claim.verdict)
         for claim in finding.claims
@@ -40,7 +40,7 @@ def _section(finding: Finding, repeated: bool) -> Section:
         (study.tables(finished), study.pictures(finished)) if finished.trials else ([], [])
     )
     return Section(
-        f"{study.title} [{finding.base}]" if repeated else study.title,
+        f"{study.title} [{finding.label}]" if finding.label else study.title,
         text,
         [Table(_HEADER, rows), *tables],
         [dataclasses.replace(picture, name=f"{prefix}-{picture.name}") for picture in pictures],

@@ -50,7 +50,8 @@ class Sizer:
         data, model = config.data, config.model
         if model.name != "recursive":
             raise UserError("Sizing is for the recursive trunk. Add --config.model.name=recursive.")
-        if data.name in _OFFICIAL_CLASSES and not data.path:
+        named = any(isinstance(target, str) for target in data.target_classes)
+        if data.name in _OFFICIAL_CLASSES and not data.path and not named:
             side = data.image_size or max(1, round(32 * data.crop))
             shape = (side, side, data.channels or 3)
             classes = len(set(range(_OFFICIAL_CLASSES[data.name])) - set(data.target_classes))

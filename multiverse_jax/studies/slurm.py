@@ -56,7 +56,7 @@ def run_on_slurm(
         )
         executor.update_parameters(**_DEFAULT_OPTIONS | dict(options))
         submitted = executor.submit_array([_Job(shared, name) for name in names])
-    except (RuntimeError, NameError, ValueError, AssertionError) as error:
+    except (RuntimeError, NameError, TypeError, ValueError, AssertionError) as error:
         raise UserError(f"Cannot submit to Slurm: {' '.join(str(error).split())[:400]}") from error
     jobs = dict(zip(names, submitted, strict=True))
     try:

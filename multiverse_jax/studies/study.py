@@ -49,7 +49,8 @@ class Outcomes:
     def per_seed(self, statistic: Callable[["Outcomes"], float]) -> list[float]:
         """For each seed whose trials all finished, so that every sample compares the same nets."""
         seeds = self.split("seed").values()
-        return [float(statistic(seed)) for seed in seeds if seed.finished == seed]
+        # Rounded, or the sign of a slope through equal errors would decide a verdict.
+        return [round(float(statistic(seed)), 9) for seed in seeds if seed.finished == seed]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -86,11 +86,20 @@ class Request:
                 config = setup.config
                 check_suits(name, config, setup.dataset)
                 trials = [{**trial, "seed": seed} for trial in STUDIES[name].design(config, scale)]
-                key = f"{name}/{scale}-{_name(setup)}"
+                if fixed := sorted(others.keys() & trials[0].keys()):
+                    raise UserError(f"The study {name} sets {fixed[0]} itself. Do not vary it.")
+                key = f"{name}/{scale}-{_name(_as_used_by(trials, setup))}"
                 self.studies.setdefault(key, []).extend(self.add(config, trials))
 
     def pending(self, folder: SweepFolder) -> list[str]:
         return [name for name in self.setups if folder.status(name) == "unfinished"]
+
+
+def _as_used_by(trials: Sequence[Overrides], base: Setup) -> Setup:
+    """A study that adds copies uses fields that the identity of a base with one leaves out."""
+    if "multiverse.copies" not in trials[0] or base.config.multiverse.copies > 1:
+        return base
+    return base.for_config(checked_config(base.config, {"multiverse.copies": 2}))
 
 
 def _name(setup: Setup) -> str:

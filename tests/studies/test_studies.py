@@ -9,6 +9,7 @@ from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
 from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.sweep import Request
+from multiverse_jax.sweeps import SweepFolder
 from tests.studies.made_up import eigen_world, littwin_wolf_world, made_up_sweep
 
 PAPERS = [
@@ -51,6 +52,24 @@ def test_verdicts_follow_the_results(tmp_path, base, studies, world, sign, verdi
 def test_noise_resolves_nothing(tmp_path):
     folder = made_up_sweep(tmp_path, "svhn_tied:small", ["layers"], eigen_world, sign=0)
     assert {claim.verdict for claim in claims_in(folder)} == {"not resolved"}
+
+
+@pytest.mark.parametrize("error", np.linspace(0.1, 0.9, 5))
+def test_equal_errors_resolve_nothing(tmp_path, error):
+    folder = made_up_sweep(tmp_path, "svhn_tied:small", ["layers"], eigen_world, sign=0, seeds=2)
+    for trial in folder.trials():
+        result = {**trial.result, "train_error": error, "test_error": error}
+        write_json(trial.folder.result_file, result)
+    assert {claim.verdict for claim in claims_in(folder)} == {"not resolved"}
+
+
+def test_a_study_is_repeated_and_labelled_for_a_field_that_its_base_does_not_use(tmp_path):
+    request, folder = Request(), SweepFolder(tmp_path / "sweep")
+    varied = {"multiverse.penalty": [0.001, 1.0], "seed": [0]}
+    request.add_studies(mv.load_config("digits:small"), ["rank"], "laptop", varied)
+    with folder.claim(request.configs, request.studies):
+        labels = {finding.label: len(finding.outcomes.trials) for finding in findings(folder)}
+    assert labels == {"multiverse.penalty=0.001": 5, "multiverse.penalty=1.0": 5}
 
 
 def test_a_seed_with_a_missing_trial_is_left_out_but_divergence_counts_against_an_init(tmp_path):

@@ -13,6 +13,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
+from multiverse_jax.storage import write_json
 from multiverse_jax.studies import local, slurm
 from multiverse_jax.studies.sweep import Request, product
 from multiverse_jax.sweeps import SweepFolder
@@ -154,6 +155,7 @@ def test_dry_run_counts_distinct_trials_and_trains_none(folder, command, capsys,
     ("flags", "message"),
     [
         ([], "Say what to sweep"),
+        (["--study=grid", "--config=digits", "--vary=model.maps=8,9"], "sets model.maps itself"),
         (["--vary=seed"], "needs a value"),
         (["--vary=model.layres=1,2"], "model.layers"),
         (["--vary=train.batch_size=8,800"], "In the trial with train.batch_size=800"),
@@ -178,6 +180,34 @@ def test_a_second_sweep_in_the_folder_is_refused(folder, command, capsys):
     assert "Another process is sweeping" in capsys.readouterr().err
 
 
+def test_a_folder_with_the_users_own_files_is_refused(folder, command, capsys):
+    folder.path.mkdir()
+    folder.results_file.write_text("mine")
+    assert main([*command, "--vary=seed=0"]) == 2
+    assert "holds results.csv" in capsys.readouterr().err
+    assert [file.read_text() for file in folder.path.iterdir()] == ["mine"]
+
+
+def test_the_winner_is_a_mean_over_seeds_that_an_unused_field_does_not_split(
+    folder, command, capsys, monkeypatch
+):
+    errors = {(1, 0): 0.02, (1, 1): 0.2, (2, 0): 0.04, (2, 1): 0.06}
+
+    def make_up(folder, names, **options):
+        for trial in folder.trials():
+            error = errors[trial.values["model.layers"], trial.values["seed"]]
+            result = {"validation_error": error, "num_params": 1, "data_digest": ""}
+            write_json(trial.folder.result_file, result)
+        return iter(names)
+
+    monkeypatch.setattr("multiverse_jax.cli.sweep.run_locally", make_up)
+    monkeypatch.setattr("multiverse_jax.studies.sweep.write_sweep_report", str)
+    for seed in (0, 1):
+        words = [f"--vary=seed={seed}", f"--config.multiverse.penalty={seed}"]
+        assert main([*command, "--vary=model.layers=1,2", *words]) == 0
+    assert "5.00% model.layers=2\n" in capsys.readouterr().out
+
+
 def test_text_in_results_stays_text(folder):
     configs = {
         "12e45678": mv.make_config({"data.path": '/a,"b"/ü', "data.target_classes": (1, 100)}),
@@ -187,7 +217,7 @@ def test_text_in_results_stays_text(folder):
         folder.write_results()
     first, second = read_results(folder)
     assert (first["trial"], first["data.path"]) == ("trials/12e45678", '/a,"b"/ü')
-    assert (first["data.target_classes"], second["data.path"]) == ("(1 100)", "/c\nd")
+    assert (first["data.target_classes"], second["data.path"]) == ("[1 100]", "/c\nd")
 
 
 def test_each_gpu_or_core_gets_one_trial(monkeypatch):

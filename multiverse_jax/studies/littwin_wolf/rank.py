@@ -1,5 +1,7 @@
 """How the rank of the embedding depends on k, on λ and on weight decay."""
 
+from pathlib import Path
+
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -109,7 +111,10 @@ def pictures_of_copies(outcomes: Outcomes) -> list[Picture]:
     by_copies = outcomes.split(K)
     spectra, axes = figures.new_figure("Eigenvalue, by rank", "Share of the trace")
     for index, (copies, group) in enumerate(by_copies.items()):
-        with np.load(group.trials[0].folder.evaluation_file) as saved:
+        files = (trial.folder.evaluation_file for trial in group.trials)
+        if not (file := next(filter(Path.exists, files), None)):
+            continue
+        with np.load(file) as saved:
             shares = saved["spectrum"] / max(saved["spectrum"].sum(), 1e-30)
         style = figures.series(index, label=f"k = {copies}", markevery=0.2)
         axes.semilogy(np.arange(1, len(shares) + 1), np.maximum(shares, 1e-10), **style)
