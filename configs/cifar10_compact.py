@@ -9,11 +9,12 @@ from multiverse_jax import make_config
 
 SETTINGS = {
     "data.name": "cifar10",
+    "data.validation_fraction": 0.04,
     "augment.flip": True,
-    "augment.shift": 2,
+    "augment.shift": 4,
     "model.name": "compact",
     "model.maps": 128,
-    "train.epochs": 20,
+    "train.epochs": 50,
     "train.learning_rate": 0.1,
     "train.muon_rate": 0.03,
     "train.warmup_steps": 50,
@@ -22,7 +23,14 @@ SETTINGS = {
     "train.label_smoothing": 0.1,
 }
 
-VARIANTS = {"small": {"model.maps": 40, "train.epochs": 3}}
+VARIANTS = {
+    "small": {
+        "data.validation_fraction": 0.1,
+        "augment.shift": 2,
+        "model.maps": 40,
+        "train.epochs": 3,
+    }
+}
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -7,7 +7,13 @@ from ml_collections import ConfigDict
 
 from multiverse_jax import load_config
 
-SETTINGS = {"data.name": "svhn", "data.standardize": "image", "augment.flip": False}
+SETTINGS = {
+    "data.name": "svhn",
+    "data.standardize": "image",
+    "data.validation_fraction": 0.1,
+    "augment.flip": False,
+    "augment.shift": 2,
+}
 FULL_SIZE = {"model.maps": 96, "train.epochs": 12}
 
 
