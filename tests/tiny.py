@@ -2,11 +2,13 @@
 
 import dataclasses
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.runs import RunFolder
@@ -114,3 +116,10 @@ def at_step(monkeypatch, step, action):
             action()
 
     monkeypatch.setattr(Monitor, "advance", counting)
+
+
+def interrupt(run, step, overrides=None):
+    with pytest.MonkeyPatch.context() as patch:
+        at_step(patch, step, lambda: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt, match="saved"):
+            run.train(overrides)

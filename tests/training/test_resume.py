@@ -15,7 +15,7 @@ import pytest
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.training.checkpoints import Checkpoints
-from tests.tiny import at_step
+from tests.tiny import at_step, interrupt
 
 KILL_IN_THIRD_SAVE = """
 import os, signal, orbax.checkpoint as ocp
@@ -25,13 +25,6 @@ def dying(*args):
     os.kill(os.getpid(), signal.SIGKILL) if len(calls) == 3 else finalize(*args)
 ocp.PyTreeCheckpointHandler.finalize = dying
 """
-
-
-def interrupt(run, step, overrides=None):
-    with pytest.MonkeyPatch.context() as patch:
-        at_step(patch, step, lambda: signal.raise_signal(signal.SIGINT))
-        with pytest.raises(KeyboardInterrupt, match="saved"):
-            run.train(overrides)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,69 @@
+"""What a program can depend on, as lines that stay true while the interface only grows."""
+
+import argparse
+import importlib
+import inspect
+import operator
+
+import multiverse_jax as mv
+from multiverse_jax.cli.main import COMMANDS
+from multiverse_jax.config.fields import COMMON_FIELDS, model_defaults
+from multiverse_jax.config.recipes import shipped_recipes
+from multiverse_jax.models import TRUNKS
+
+EVALUATION = {
+    "complexity": "LayerSize bound_from_kernels head_factor hidden_layer_factor multilayer_factor "
+    "ordinary_factor",
+    "joint_bayesian": "JointBayesian.fit JointBayesian.scores",
+    "pairs": "draw_pairs",
+    "rademacher": "head_complexity",
+    "spectra": "covariance_spectrum effective_rank fisher_spectrum second_classifier",
+    "verification": "all_pairs_accuracy cosine_scores pair_accuracy roc",
+}
+MODEL = "predict embed averaged with_layers params num_params classifier"
+
+
+def interface():
+    return [*_python(), *_config(), *_flags()]
+
+
+def _python():
+    for name in [*mv.__all__, *(f"Model.{member}" for member in MODEL.split())]:
+        yield from _signature(mv, name)
+    for module, names in EVALUATION.items():
+        for name in names.split():
+            yield from _signature(
+                importlib.import_module(f"{mv.__name__}.evaluation.{module}"), name
+            )
+
+
+def _signature(module, name):
+    found, title = operator.attrgetter(name)(module), f"{module.__name__}.{name}"
+    if not callable(found) or (inspect.isclass(found) and issubclass(found, Exception)):
+        yield title
+        return
+    parameters = inspect.signature(found).parameters.values()
+    yield f"{title} needs {', '.join(p.name for p in parameters if p.default is p.empty)}".strip()
+    # Flax puts its own two arguments last, wherever that is.
+    for position, parameter in enumerate(p for p in parameters if p.name not in ("parent", "name")):
+        if parameter.default is not parameter.empty:
+            plain = isinstance(parameter.default, str | int | float | tuple | None)
+            place = "" if parameter.kind == parameter.KEYWORD_ONLY else f" at {position}"
+            yield f"{title} takes {parameter.name}{f'={parameter.default!r}' * plain}{place}"
+
+
+def _config():
+    yield from (f"recipe {name}" for name in shipped_recipes())
+    yield from (f"field {name}={field.default!r}" for name, field in COMMON_FIELDS.items())
+    for trunk in TRUNKS:
+        yield from (f"{trunk} model.{key}={v!r}" for key, v in model_defaults(trunk).items())
+
+
+def _flags():
+    for command, module in COMMANDS.items():
+        parser = argparse.ArgumentParser(add_help=False)
+        module.add_arguments(parser, [])
+        needed = [action.dest for action in parser._actions if action.required]
+        yield f"command {command} needs {', '.join(needed)}".strip()
+        for action in parser._actions:
+            yield from (f"command {command} takes {flag}" for flag in action.option_strings)

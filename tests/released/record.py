@@ -1,0 +1,47 @@
+"""Keeps what this version writes and offers, for later versions to be held to.
+
+python -m tests.released.record
+"""
+
+import contextlib
+import importlib.metadata
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from multiverse_jax.runs import RunFolder
+from tests.released.interface import interface
+from tests.tiny import SETTINGS, TinyRun, interrupt, tiny_arrays
+
+
+def record(release):
+    release.mkdir()  # An earlier record is never replaced.
+    (release / "interface.txt").write_text("".join(f"{line}\n" for line in interface()))
+    arrays = tiny_arrays()
+    np.savez_compressed(release / "tiny.npz", **arrays)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        shutil.copy(release / "tiny.npz", "tiny.npz")
+        Path("tiny.json").write_text(json.dumps(SETTINGS | {"data.path": "tiny.npz"}))
+        run = TinyRun(Path("tiny.json"), Path("tiny.npz"), RunFolder("run"))
+        interrupt(run, 18)
+        _keep("run", release / "stopped", "15")
+        model = run.train()
+        _keep("run", release / "finished", "checkpoints", "figures", "report.html")
+    for config_file in release.glob("*/config.json"):
+        config = json.loads(config_file.read_text())
+        config["data"]["path"] = "tiny.npz"
+        config_file.write_text(json.dumps(config, indent=2) + "\n")
+    images = arrays["x_test"]
+    np.savez(release / "outputs.npz", predict=model.predict(images), embed=model.embed(images))
+
+
+def _keep(folder, destination, *leave_out):
+    ignore = shutil.ignore_patterns(".lock", "tensorboard", *leave_out)
+    shutil.copytree(folder, destination, ignore=ignore)
+
+
+if __name__ == "__main__":
+    record(Path(__file__).parent / importlib.metadata.version("multiverse-jax"))

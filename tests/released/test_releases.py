@@ -1,0 +1,56 @@
+"""Programs, run folders and model files of every release keep working."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import multiverse_jax as mv
+from multiverse_jax.cli.main import main
+from multiverse_jax.runs import RunFolder
+from tests.released.interface import interface
+from tests.tiny import at_step
+
+RELEASES = ["0.1.0"]
+
+
+@pytest.fixture(params=RELEASES)
+def release(request, tmp_path, monkeypatch):
+    """A copy of the release's record is the working folder."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / request.param, tmp_path / "release"))
+
+
+def assert_gives_the_recorded_outputs(model, tolerance):
+    images, outputs = np.load("tiny.npz")["x_test"], np.load("outputs.npz")
+    np.testing.assert_allclose(model.predict(images), outputs["predict"], atol=tolerance)
+    np.testing.assert_allclose(model.embed(images), outputs["embed"], atol=tolerance)
+
+
+def test_no_name_argument_default_or_flag_is_lost(release):
+    assert set(Path("interface.txt").read_text().splitlines()) - set(interface()) == set()
+
+
+def test_a_model_file_opens_whole(release):
+    model = mv.load("finished/model.safetensors")
+    assert_gives_the_recorded_outputs(model, 1e-5)
+    assert model.class_names == ("ant", "bee", "cat")
+    assert model.classifier.copies == {"stack": 2, "head": 2}
+    result = json.loads(Path("finished/result.json").read_text())
+    assert model.threshold == result["transfer_threshold"]
+
+
+def test_a_finished_run_is_recognised_and_reported(release, capsys):
+    assert main(["train", "--config=finished/config.json", "--workdir=finished"]) == 0
+    assert "already finished" in capsys.readouterr().err
+    assert main(["report", "finished"]) == 0
+    assert "<img" in Path("finished/report.html").read_text()
+
+
+def test_a_stopped_run_goes_on_from_where_it_was(release, monkeypatch):
+    at_step(monkeypatch, 7, lambda: pytest.fail("Only six steps were left."))
+    model = mv.train(mv.load_config("stopped/config.json"), "stopped")
+    assert_gives_the_recorded_outputs(model, 1e-3)
+    found, recorded = (RunFolder(name).read_metrics() for name in ("stopped", "finished"))
+    assert found == [pytest.approx(record, abs=1e-3) for record in recorded]
