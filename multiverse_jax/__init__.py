@@ -4,6 +4,7 @@ from multiverse_jax.api import load, train
 from multiverse_jax.config import load_config, make_config
 from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.evaluation.verification import pair_accuracy
+from multiverse_jax.inference.cutting import cut
 from multiverse_jax.inference.exporting import export
 from multiverse_jax.inference.model import Model
 from multiverse_jax.layers.multiverse import MultiverseConv, MultiverseDense
@@ -22,6 +23,7 @@ __all__ = [
     "UserError",
     "build_model",
     "create_state",
+    "cut",
     "export",
     "load",
     "load_config",

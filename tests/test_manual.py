@@ -1,6 +1,8 @@
-"""The tutorial's commands and the notebook's cells, as they are printed."""
+"""The reference, the tutorial's commands and the notebook's cells, as they are printed."""
 
 import csv
+import inspect
+import operator
 import re
 import shlex
 from pathlib import Path
@@ -10,10 +12,22 @@ import pytest
 from nbclient import NotebookClient
 from PIL import Image
 
+import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from tests.tiny import tiny_arrays
 
 ROOT = Path(__file__).parents[1]
+
+
+def test_the_reference_has_every_name_with_its_arguments():
+    rows = re.findall(r"^\| `([\w.]+)(?:\((.*?)\))?`", (ROOT / "docs/api.md").read_text(), re.M)
+    assert {name.split(".")[0] for name, _ in rows} == set(mv.__all__)
+    for name, listed in rows:
+        if listed:
+            parameters = inspect.signature(operator.attrgetter(name)(mv)).parameters
+            # Flax adds its own arguments, from `parent` on.
+            real = ", ".join(parameters).removeprefix("self, ").partition(", parent")[0]
+            assert re.fullmatch(listed.replace("...", ".+"), real), name
 
 
 @pytest.mark.slow

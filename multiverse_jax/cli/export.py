@@ -4,9 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from multiverse_jax.cli import flags, output, runtime
-from multiverse_jax.errors import UserError
 from multiverse_jax.inference.exporting import FORMATS, export
-from multiverse_jax.runs import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -23,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    file, source = arguments.output, RunFolder(arguments.model)
-    if file.resolve() in (source.path.resolve(), source.model_file.resolve()):
-        raise UserError(f"{file} is the model itself. Give another --output.")
+    file = flags.output_beside_model(arguments)
     difference = export(flags.model_from(arguments), file)
     size = file.stat().st_size
     if arguments.json:

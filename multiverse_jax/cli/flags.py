@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from multiverse_jax import api
 from multiverse_jax.config import checked_config, load_config
 from multiverse_jax.config.fields import fields_for
-from multiverse_jax.config.rules import Rule
+from multiverse_jax.config.rules import Rule, real
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.runs import RunFolder
@@ -19,6 +19,7 @@ from multiverse_jax.storage import read_json, user_path
 
 MODEL_HELP = "a run folder, a model file or a zoo name"
 LAYERS = fields_for("recursive")["model.layers"].rule
+COSINE = real("a cosine from -1 to 1", lambda x: -1 <= x <= 1)
 _OVERRIDE = "config."
 
 
@@ -86,6 +87,14 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 def model_from(arguments: argparse.Namespace) -> Model:
     model = api.load(arguments.model)
     return model.with_layers(arguments.layers) if arguments.layers else model
+
+
+def output_beside_model(arguments: argparse.Namespace) -> Path:
+    """`--output`, unless writing it would replace MODEL."""
+    file, source = arguments.output, RunFolder(arguments.model)
+    if file.resolve() in (source.path.resolve(), source.model_file.resolve()):
+        raise UserError(f"{file} is the model itself. Give another --output.")
+    return file
 
 
 def add_copies(parser: argparse.ArgumentParser, probabilities: bool = False) -> None:

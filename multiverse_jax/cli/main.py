@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from multiverse_jax.cli import (
     cluster,
+    cut,
     depth,
     embed,
     evaluate,
@@ -34,6 +35,7 @@ COMMANDS = {
     "embed": embed,
     "verify": verify,
     "search": search,
+    "cut": cut,
     "export": export,
     "plan": plan,
     "sweep": sweep,

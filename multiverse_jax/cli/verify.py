@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 
 from multiverse_jax.cli import flags, output, runtime
-from multiverse_jax.config.rules import real
 from multiverse_jax.data.loading import load_target
 from multiverse_jax.data.target import refuse_overlap
 from multiverse_jax.errors import UserError
@@ -19,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument("images", nargs="*", metavar="IMAGE", help="two files to compare")
     parser.add_argument(
         "--threshold",
-        type=flags.taking(real("a cosine from -1 to 1", lambda x: -1 <= x <= 1)),
+        type=flags.taking(flags.COSINE),
         metavar="COSINE",
         help="above which two images are the same (default: the model's own)",
     )

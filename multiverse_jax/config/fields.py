@@ -58,6 +58,7 @@ COMMON_FIELDS = {
     "augment.flip": Field(False, rules.BOOLEAN),
     "augment.shift": Field(0, whole(0)),
     "model.name": Field("recursive", one_of(*TRUNKS)),
+    "head.cosine_scale": Field(0.0, rules.NON_NEGATIVE),
     "finetune.model": Field("", rules.MODEL, affects_results=False),
     # Training fills this in, and it stands for the weights that `finetune.model` leads to.
     "finetune.digest": Field("", rules.TEXT),

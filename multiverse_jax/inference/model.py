@@ -89,14 +89,14 @@ class Model:
         """Probabilities (N, classes)."""
         inputs = as_images(images, self.preprocessing)
         found = np.concatenate([log_p for _, log_p in self.batches(inputs, copies)])
-        _refuse_unreadable(inputs)
+        refuse_unreadable(inputs)
         return np.exp(found)
 
     def embed(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """The representation (N, D) that the head sees."""
         inputs = as_images(images, self.preprocessing)
         found = self.embed_decoded(inputs, copies)
-        _refuse_unreadable(inputs)
+        refuse_unreadable(inputs)
         return found
 
     def averaged(self) -> "Model":
@@ -189,6 +189,6 @@ class Model:
         return path
 
 
-def _refuse_unreadable(inputs: Inputs) -> None:
+def refuse_unreadable(inputs: Inputs) -> None:
     if isinstance(inputs, FileImages) and inputs.problems:
         raise UserError(f"Cannot read {list_problems(inputs.problems.values())}")

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax.core import FrozenDict
 
+from multiverse_jax.layers.cosine import CosineHead
 from multiverse_jax.layers.initializers import centred_normal
 from multiverse_jax.layers.multiverse import MultiverseDense
 from multiverse_jax.models import TRUNKS
@@ -27,6 +28,7 @@ class Classifier(nn.Module):
         copies: Layer name to k, for every layer that has copies.
         dtype: What the trunk computes in. Weights, the embedding and the head stay as they are.
         frozen: Whether the trunk keeps its batch-norm statistics and drops nothing in training.
+        cosine_scale: If above 0, the logits are this many times a cosine.
     """
 
     trunk: Trunk
@@ -35,14 +37,18 @@ class Classifier(nn.Module):
     copies: Mapping[str, int] = FrozenDict()
     dtype: str = "float32"
     frozen: bool = False
+    cosine_scale: float = 0.0
 
     def setup(self) -> None:
         if self.embedding_size:
             self.embedding = MultiverseDense(
                 self.embedding_size, self.copies.get("embedding", 1), centred_normal(1.0)
             )
-        self.head = MultiverseDense(
-            self.num_classes, self.copies.get("head", 1), nn.initializers.normal(0.01)
+        copies = self.copies.get("head", 1)
+        self.head = (
+            CosineHead(self.num_classes, copies, self.cosine_scale)
+            if self.cosine_scale
+            else MultiverseDense(self.num_classes, copies, nn.initializers.normal(0.01))
         )
 
     def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
@@ -82,6 +88,7 @@ def build_model(config: Any, num_classes: int) -> Classifier:
         copies,
         train["precision"],
         config["finetune"]["freeze"],
+        config["head"]["cosine_scale"],
     )
 
 

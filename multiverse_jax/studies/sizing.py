@@ -44,6 +44,7 @@ class Sizer:
     stem_size: int = 8
     pool_size: int = 4
     embedding: int = 0
+    head_bias: bool = True
 
     @classmethod
     def of(cls, config: ConfigDict) -> "Sizer":
@@ -60,12 +61,13 @@ class Sizer:
             shape, classes = dataset.preprocessing.image_shape, len(dataset.class_names)
         if min(shape[:2]) < model.pool_size:
             raise UserError(f"model.pool_size is larger than the {shape[0]}×{shape[1]} images.")
-        return cls(shape, classes, model.stem_size, model.pool_size, model.embedding)
+        head_bias = not config.head.cosine_scale
+        return cls(shape, classes, model.stem_size, model.pool_size, model.embedding, head_bias)
 
     def parameters(self, shape: Shape) -> int:
         stem, layer, top = self._weights(shape.maps)
         kernels = 1 if shape.tied else shape.layers
-        biases = shape.maps * (kernels + 1) + self.embedding + self.classes
+        biases = shape.maps * (kernels + 1) + self.embedding + self.classes * self.head_bias
         return stem + kernels * layer + top + biases
 
     def multiply_adds(self, shape: Shape) -> int:

@@ -120,3 +120,14 @@ def test_mistakes_write_nothing(tiny_run, files, tmp_path, capsys, words, messag
     assert main([word.replace("MODEL", str(tiny_run.folder.model_file)) for word in words]) == 2
     assert message in capsys.readouterr().err
     assert not [path for path in tmp_path.iterdir() if path.is_file()]
+
+
+def test_a_cut_model_serves_the_other_commands(tiny_run, model, files, printed, capsys):
+    cut = ["cut", str(tiny_run.folder.path), "new", "--dimensions=2"]
+    assert printed(*cut, "--centred", "--threshold=0.5", "--output=c.safetensors")["images"] == 19
+    assert printed("embed", "c.safetensors", "new", "--output=e.npz")["dimensions"] == 2
+    found, expected = np.load("e.npz")["embeddings"], mv.cut(model, IMAGES, 2, True).embed(IMAGES)
+    np.testing.assert_allclose(abs(found), abs(expected), atol=1e-4)
+    assert printed("verify", "c.safetensors", *files[:2])["threshold"] == 0.5
+    assert main([*cut, f"--output={tiny_run.folder.model_file}"]) == 2
+    assert "the model itself" in capsys.readouterr().err

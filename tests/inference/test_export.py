@@ -12,27 +12,7 @@ import multiverse_jax as mv
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.inference import exporting
 from multiverse_jax.inference.exporting.onnx_graph import graph_of
-from multiverse_jax.models.classifier import variable_shapes
-
-IMAGES = np.random.default_rng(0).integers(0, 256, (7, 16, 18, 3), np.uint8)
-NAMES = ("a", 'b"', "ç")
-TIED = {"model.maps": 6, "multiverse.copies": 2, "multiverse.at": "stack,head"}
-
-
-def random_model(settings, standardize="channel"):
-    config = mv.load_config("cifar10_tied", settings | {"train.convolution": "reference"})
-    random = np.random.default_rng(0)
-
-    def draw(path, leaf):
-        if path[-1].key in ("std", "scale"):
-            return random.uniform(0.8, 1.2, leaf.shape).astype("f4")
-        fan_in = np.prod(leaf.shape[-4:-1]) if path[-1].key == "kernel" else 100
-        return random.normal(0, (2 / fan_in) ** 0.5, leaf.shape).astype("f4")
-
-    shapes = variable_shapes(mv.build_model(config, 3), IMAGES.shape[1:])
-    preprocessing = Preprocessing(16, 18, 3, 1.0, standardize, (0.4, 0.5, 0.6), (0.2, 0.3, 0.4))
-    variables = jax.tree.map_with_path(draw, shapes)
-    return mv.Model(config, variables, NAMES, preprocessing, threshold=0.25)
+from tests.inference.random_models import IMAGES, NAMES, TIED, random_model
 
 
 @pytest.mark.parametrize(
@@ -43,6 +23,7 @@ def random_model(settings, standardize="channel"):
         ({"model.name": "small", "multiverse.copies": 2, "multiverse.at": "conv4"}, "channel"),
         ({"model.name": "compact", "model.steps": (2, 1), **TIED}, "channel"),
         ({"model.name": "compact", "model.steps": (1, 1), **TIED, "model.tied": False}, "channel"),
+        (TIED | {"head.cosine_scale": 4}, "channel"),
         ({"model.name": "nin"}, "channel"),
         ({"model.name": "resnet18"}, "channel"),
     ],

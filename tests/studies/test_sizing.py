@@ -20,6 +20,7 @@ sizers = st.builds(
     stem_size=st.integers(1, 8),
     pool_size=st.integers(1, 5),
     embedding=st.sampled_from([0, 7]),
+    head_bias=st.booleans(),
 )
 
 
@@ -38,6 +39,7 @@ def multiply_adds(jaxpr):
 @given(sizers, shapes)
 def test_counts_are_those_of_real_models(sizer, shape):
     fields = {f"model.{n}": getattr(sizer, n) for n in ("stem_size", "pool_size", "embedding")}
+    fields["head.cosine_scale"] = 0 if sizer.head_bias else 16
     config = mv.make_config(fields | shape.overrides | {"train.convolution": "reference"})
     model, image = (
         mv.build_model(config, sizer.classes),
