@@ -72,6 +72,8 @@ def keep_winners(x: jax.Array, winners: jax.Array, window: int, stride: int) -> 
 
 def normalize_pixels(x: jax.Array) -> jax.Array:
     """Scales each pixel's vector of maps to unit length. One that is all zero stays zero."""
+    # The gradient is a difference of two terms that grow as the pixel fades: too fine for bfloat16.
+    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     squares = jnp.sum(jnp.square(x), axis=-1, keepdims=True)
     # The guard sits under the root, so that the gradient is finite too.
     return x * jax.lax.rsqrt(jnp.maximum(squares, 1e-20))

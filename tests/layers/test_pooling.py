@@ -32,3 +32,10 @@ def test_pixels_get_unit_length_and_zero_stays_zero_with_a_finite_gradient():
     x = jnp.array([[[[3.0, 4.0], [0.0, 0.0]]]])
     np.testing.assert_allclose(normalize_pixels(x), [[[[0.6, 0.8], [0, 0]]]], rtol=1e-6)
     assert np.isfinite(jax.grad(lambda x: normalize_pixels(x).sum())(x)).all()
+
+
+def test_a_faint_pixel_adds_no_noise_to_a_bfloat16_gradient():
+    """With one active map a pixel's direction is fixed, so the gradient along that map is 0."""
+    faint = jnp.outer(jnp.linspace(1e-3, 2e-3, 50), jnp.array([1, 0, 0])).astype(jnp.bfloat16)
+    gradient = jax.grad(lambda x: 0.7 * normalize_pixels(x).sum())(faint)
+    assert abs(gradient[:, 0]).max() < 1e-4 * abs(gradient[:, 1]).min()
