@@ -1,0 +1,81 @@
+import hashlib
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import multiverse_jax as mv
+from multiverse_jax import zoo
+from multiverse_jax.cli.main import main
+from multiverse_jax.config.identity import without_paths
+from tests.tiny import tiny_arrays
+
+ROOT = Path(__file__).parents[1]
+_ROWS, _COLUMNS, _CHANNELS = np.indices((32, 32, 3))
+IMAGE = (128 + 100 * np.sin(_ROWS / 3 + _CHANNELS) * np.cos(_COLUMNS / 5)).astype(np.uint8)
+LOG_PROBABILITIES = {
+    "svhn_compact": [
+        -2.5943,
+        -3.8415,
+        -2.337,
+        -1.9534,
+        -2.5764,
+        -2.1495,
+        -2.4787,
+        -4.1799,
+        -1.3584,
+        -2.149,
+    ]
+}
+
+
+def test_the_zoo_is_small_and_every_model_is_checked_here():
+    assert zoo.cards().keys() == LOG_PROBABILITIES.keys()
+    assert sum(zoo.find(name).stat().st_size for name in zoo.cards()) <= 6e6
+
+
+@pytest.mark.parametrize("name", LOG_PROBABILITIES)
+def test_a_model_is_what_its_card_and_its_recipe_say(name):
+    card, model = zoo.cards()[name], mv.load(name)
+    assert hashlib.sha256(zoo.find(name).read_bytes()).hexdigest() == card["sha256"]
+    assert model.num_params == card["parameters"]
+    assert model.config.to_dict() == without_paths(mv.load_config(name)).to_dict()
+    found = np.log(model.predict(IMAGE[None])[0])
+    np.testing.assert_allclose(found, LOG_PROBABILITIES[name], atol=1e-3)
+
+
+def test_the_list_shows_which_recipes_have_weights(capsys):
+    assert main(["list"]) == 0
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
+    for name, card in zoo.cards().items():
+        assert re.search(rf"yes +{card['test_error']:.2%} +{card['parameters']:,}", lines[name])
+    assert "%" not in lines["digits"]
+    assert main(["list", "--card=svhn_compact"]) == 0
+    assert "non-commercial" in capsys.readouterr().out
+
+
+def test_the_first_example_of_the_readme(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(IMAGE).save("digit.jpg", "PNG")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], {})
+    names = mv.load("svhn_compact").class_names
+    assert capsys.readouterr().out.strip() == names[np.argmax(LOG_PROBABILITIES["svhn_compact"])]
+
+
+def test_a_zoo_name_can_be_fine_tuned(tmp_path):
+    settings = {"finetune.model": "svhn_compact", "finetune.freeze": True, "train.epochs": 1}
+    model = mv.train(
+        mv.load_config("custom", settings | {"model.embedding": 0}), tmp_path, tiny_arrays()
+    )
+    np.testing.assert_allclose(
+        model.embed(IMAGE[None]), mv.load("svhn_compact").embed(IMAGE[None]), atol=1e-5
+    )
+
+
+def test_a_folder_with_the_name_of_a_model_is_not_shadowed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("svhn_compact").mkdir()
+    with pytest.raises(mv.UserError, match="svhn_compact"):
+        mv.load("svhn_compact")
