@@ -71,7 +71,7 @@ def pyramid_stack(
         own = weights if tied else tuple(array[first : first + count] for array in weights)
         in_axes = nn.broadcast if tied else 0, nn.broadcast
         # Unrolled for the same reason as `recursive_stack`.
-        scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=count, **_OWN_VARIABLES)
+        scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=0, **_OWN_VARIABLES)
         z, _ = scan(copies=copies, name=f"{name}_stage{stage}", **step_fields)(z, own, copy)
         first += count
     return z

@@ -33,7 +33,8 @@ def recursive_stack(
         split_rngs={"params": not tied},
         length=layers,
         # On a CPU, the gradient of a convolution is 40 times slower inside an XLA loop.
-        unroll=layers,
+        # 0 unrolls it whole; `layers` would leave a loop around a single layer.
+        unroll=0,
         **sharing,
     )
     return scan(layer, x, None)[0]

@@ -86,3 +86,15 @@ def test_the_embedding_is_linear():
     embeddings = jax.jit(lambda: model.apply({"params": params}, images, method="embed"))()
     np.testing.assert_allclose(embeddings, features @ params["embedding"]["kernel"][0], atol=1e-5)
     assert embeddings.min() < 0
+
+
+@pytest.mark.parametrize(
+    "settings", [{"model.layers": 1}, {"model.name": "compact", "model.steps": (1, 2)}]
+)
+def test_no_loop_is_left_around_a_convolution(settings):
+    """Inside one, XLA's gradient is far slower on a CPU."""
+    model = mv.build_model(mv.make_config(settings | {"train.convolution": "reference"}), 3)
+    gradient = jax.jit(jax.grad(lambda variables, x: model.apply(variables, x).sum()))
+    text = gradient.lower(shapes_of(model, (8, 8, 3)), np.ones((2, 8, 8, 3), np.float32)).as_text()
+    assert "stablehlo.convolution" in text
+    assert "stablehlo.while" not in text
