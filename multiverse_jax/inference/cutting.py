@@ -43,10 +43,11 @@ def cut(model: Model, images: Images, dimensions: int, centred: bool = False) ->
     refuse_unreadable(inputs)
 
     mean = embeddings.mean(axis=0) if centred else np.zeros(width)
-    directions = np.linalg.svd(embeddings - mean, full_matrices=False).Vh[:dimensions].T
+    embeddings -= mean
+    directions = np.linalg.svd(embeddings, full_matrices=False).Vh[:dimensions].T
     # Log-probabilities are the logits, less a constant for each image.
     logits = log_p - log_p.mean(axis=1, keepdims=True)
-    kept = (embeddings - mean) @ directions
+    kept = embeddings @ directions
     head = np.linalg.lstsq(np.column_stack([kept, np.ones(len(kept))]), logits, rcond=1e-6)[0]
 
     kernel, bias = directions, -mean @ directions
