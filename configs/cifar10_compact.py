@@ -14,7 +14,7 @@ SETTINGS = {
     "augment.shift": 4,
     "model.name": "compact",
     "model.maps": 128,
-    "train.epochs": 50,
+    "train.epochs": 32,
     "train.learning_rate": 0.1,
     "train.muon_rate": 0.03,
     "train.warmup_steps": 50,
