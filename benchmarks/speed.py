@@ -19,7 +19,8 @@ from benchmarks import cases
 from benchmarks.agreement import check_agreement
 from benchmarks.comparisons import Method, against_pytorch, cost_of_change, matrix_product_rate
 from benchmarks.tables import markdown
-from multiverse_jax.cli import runtime
+from multiverse_jax.cli import flags, runtime
+from multiverse_jax.config.rules import whole
 
 PARTS = ("train", "inference", "copies", "bfloat16")
 NETWORKS = ("recursive", "nin", "scratch")
@@ -96,10 +97,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
-    return int(text)
+_positive = flags.taking(whole(1))
 
 
 def _shape(text: str) -> tuple[int, int]:

@@ -100,6 +100,8 @@ def run(
             config.finetune.model,
             how,
         )
+        if (width := setup.base.config.model.embedding) not in (0, config.model.embedding):
+            logger.info("Its embedding is left out; --config.model.embedding=%d keeps it.", width)
     plan = make_plan(setup)
     try:
         return _train_in(folder, identity, plan)

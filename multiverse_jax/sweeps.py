@@ -36,7 +36,8 @@ RESULT_COLUMNS = (
 )
 # A run's identity has the content of these, so only their names can tell its rows apart.
 _SOURCES = ("data.name", "data.path", "data.target_path", "data.pairs", "finetune.model")
-_OWN_NAMES = ("results.csv", "report.html", "figures", "configs", "trials", "logs", "run.json")
+_OWN_FOLDERS = ("figures", "configs", "trials", "logs", "probes")
+_OWN_NAMES = ("results.csv", "report.html", *_OWN_FOLDERS, "run.json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Trial:
         name: The digest of its identity, and the name of its folder.
         values: The fields of its config that it uses, by dotted name.
         status: "finished", "diverged" or "unfinished".
-        result: Its `result.json`; empty unless it is finished.
+        result: Its `result.json`, and what studies have measured since; empty until finished.
     """
 
     name: str
@@ -82,6 +83,15 @@ class SweepFolder:
     def log_file(self, trial: str) -> Path:
         return self.path / "logs" / f"{trial}.log"
 
+    def probe_file(self, trial: str) -> Path:
+        return self.path / "probes" / f"{trial}.json"
+
+    def add_probe(self, trial: str, key: str, figures: Mapping[str, Any]) -> None:
+        write_json(self.probe_file(trial), {**self._probes(trial), key: figures})
+
+    def _probes(self, trial: str) -> dict[str, Any]:
+        return read_json(self.probe_file(trial)) if self.probe_file(trial).exists() else {}
+
     def run_folder(self, trial: str) -> RunFolder:
         return RunFolder(self.path / "trials" / trial)
 
@@ -102,16 +112,20 @@ class SweepFolder:
                 f"{self.path} holds {taken[0]} but is no sweep folder. Give another --workdir."
             )
         with exclusive(self.path, "sweeping"):
-            known = self.studies()
             if not self.exists():
                 # First, so that a sweep killed among its configs still owns the folder.
                 self._write_index({})
-            for study, trials in studies.items():
-                known[study] = sorted({*known.get(study, ()), *trials})
-            for name, config in configs.items():
-                write_json(self.config_file(name), config.to_dict())
-            self._write_index(known)
+            self.add(configs, studies)
             yield
+
+    def add(self, configs: Mapping[str, ConfigDict], studies: Mapping[str, Sequence[str]]) -> None:
+        """Only for the sweep that has claimed the folder."""
+        known = self.studies()
+        for study, trials in studies.items():
+            known[study] = sorted({*known.get(study, ()), *trials})
+        for name, config in configs.items():
+            write_json(self.config_file(name), config.to_dict())
+        self._write_index(known)
 
     def _write_index(self, studies: Mapping[str, Sequence[str]]) -> None:
         write_json(self.index_file, {"format_version": FORMAT_VERSION, "studies": studies})
@@ -122,14 +136,15 @@ class SweepFolder:
         refuse_newer_format(self.path, index.get("format_version", 0), FORMAT_VERSION)
         return index.get("studies", {})
 
+    def trial(self, name: str, config: ConfigDict) -> Trial:
+        folder, status = self.run_folder(name), self.status(name)
+        result = read_json(folder.result_file) | self._probes(name) if status == "finished" else {}
+        return Trial(name, folder, used_fields(config), status, result)
+
     def trials(self) -> list[Trial]:
         """Every trial that was ever asked for, in the order of the fields that vary."""
-        trials = []
-        for file in sorted(self.path.glob("configs/*.json")):
-            folder, status = self.run_folder(file.stem), self.status(file.stem)
-            result = read_json(folder.result_file) if status == "finished" else {}
-            values = used_fields(checked_config(read_json(file)))
-            trials.append(Trial(file.stem, folder, values, status, result))
+        files = sorted(self.path.glob("configs/*.json"))
+        trials = [self.trial(file.stem, checked_config(read_json(file))) for file in files]
         fields = varied_fields(trials)
         return sorted(trials, key=lambda t: [(f in t.values, t.values.get(f, 0)) for f in fields])
 

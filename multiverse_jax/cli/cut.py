@@ -5,7 +5,7 @@ import dataclasses
 import random
 from collections.abc import Sequence
 
-from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.cli import flags, inputs, output, runtime
 from multiverse_jax.config.rules import whole
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.inference.cutting import MOST_IMAGES, cut
@@ -44,12 +44,16 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    file, dimensions = flags.output_beside_model(arguments), arguments.dimensions
+    file, dimensions = inputs.output_beside_model(arguments), arguments.dimensions
     images = expand(arguments.images)
     images = random.Random(0).sample(images, min(len(images), MOST_IMAGES))
-    model = cut(flags.model_from(arguments), images, dimensions, arguments.centred)
+    model = cut(inputs.model_from(arguments), images, dimensions, arguments.centred)
     write_model(dataclasses.replace(model, threshold=arguments.threshold), file)
     if arguments.json:
-        output.print_json({"output": str(file), "dimensions": dimensions, "images": len(images)})
+        counts = {"dimensions": dimensions, "images": len(images), "num_params": model.num_params}
+        output.print_json({"output": str(file), **counts})
     else:
-        print(f"Wrote {file}: {dimensions:,} dimensions, chosen on {len(images):,} images.")
+        print(
+            f"Wrote {file}: {dimensions:,} dimensions, chosen on {len(images):,} images, and "
+            f"{model.num_params:,} parameters."
+        )

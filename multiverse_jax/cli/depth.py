@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Sequence
 
 from multiverse_jax import api
-from multiverse_jax.cli import evaluate, flags, output, runtime
+from multiverse_jax.cli import flags, inputs, output, runtime
+from multiverse_jax.config.fields import MOST_LAYERS
 from multiverse_jax.inference.scoring import score
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.depth import depth_figure
@@ -32,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model = api.load(arguments.model)
     trained = model.config.model.get("layers", 1)
-    depths = sorted(set(arguments.layers or range(1, min(2 * trained, 128) + 1)))
+    depths = sorted(set(arguments.layers or range(1, min(2 * trained, MOST_LAYERS) + 1)))
     models = {depth: model.with_layers(depth) for depth in depths}
-    name, split = evaluate.labelled_images(arguments, model)
+    name, split = inputs.labelled_images(arguments, model)
     errors = {depth: score(changed, split).error for depth, changed in models.items()}
     if file := arguments.output:
         drawn = figures.render(depth_figure(errors, trained, name))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.cli import flags, inputs, output, runtime
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.inference.files import FileReader, Outputs
 from multiverse_jax.storage import replacing
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    reader = FileReader(flags.model_from(arguments), arguments.copies)
+    reader = FileReader(inputs.model_from(arguments), arguments.copies)
     count, width = _write(reader.outputs(expand(arguments.images)), arguments.output)
     if arguments.json:
         output.print_json({"output": str(arguments.output), "rows": count, "dimensions": width})

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from multiverse_jax.cli import flags, output, runtime
+from multiverse_jax.cli import flags, inputs, output, runtime
 from multiverse_jax.inference.exporting import FORMATS, export
 
 
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    file = flags.output_beside_model(arguments)
-    difference = export(flags.model_from(arguments), file)
+    file = inputs.output_beside_model(arguments)
+    difference = export(inputs.model_from(arguments), file)
     size = file.stat().st_size
     if arguments.json:
         output.print_json({"output": str(file), "bytes": size, "difference": difference})

@@ -1,21 +1,17 @@
 """Flags that several commands share."""
 
 import argparse
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax import api
 from multiverse_jax.config import checked_config, load_config
 from multiverse_jax.config.fields import fields_for
 from multiverse_jax.config.rules import Rule, real
-from multiverse_jax.errors import UserError
-from multiverse_jax.inference.model import CopyRule, Model
-from multiverse_jax.runs import RunFolder
-from multiverse_jax.storage import read_json, user_path
+from multiverse_jax.inference.model import CopyRule
+from multiverse_jax.storage import user_path
 
 MODEL_HELP = "a run folder, a model file or a zoo name"
 LAYERS = fields_for("recursive")["model.layers"].rule
@@ -84,19 +80,6 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def model_from(arguments: argparse.Namespace) -> Model:
-    model = api.load(arguments.model)
-    return model.with_layers(arguments.layers) if arguments.layers else model
-
-
-def output_beside_model(arguments: argparse.Namespace) -> Path:
-    """`--output`, unless writing it would replace MODEL."""
-    file, source = arguments.output, RunFolder(arguments.model)
-    if file.resolve() in (source.path.resolve(), source.model_file.resolve()):
-        raise UserError(f"{file} is the model itself. Give another --output.")
-    return file
-
-
 def add_copies(parser: argparse.ArgumentParser, probabilities: bool = False) -> None:
     """`probabilities` says whether the command has any to average."""
 
@@ -119,15 +102,3 @@ def copy_rule(text: str) -> CopyRule:
         pairs = (item.split("=") for item in text.split(","))
         return {layer.strip(): int(copy) for layer, copy in pairs}
     return int(text) if text.isdecimal() else text
-
-
-def training_data_config(arguments: argparse.Namespace, model: Model) -> ConfigDict:
-    """The model's `data` section, with the paths that its run folder records, if it has one."""
-    try:
-        recorded = checked_config(read_json(RunFolder(arguments.model).config_file)).data
-    except UserError:
-        return model.config.data
-    # The folder may come from another machine, whose cache is not here.
-    cache_dir = recorded.cache_dir if os.access(recorded.cache_dir, os.W_OK) else ""
-    paths = {"data.path": recorded.path, "data.cache_dir": cache_dir}
-    return checked_config(model.config, paths).data

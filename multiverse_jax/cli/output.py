@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO, cast
 
 from tqdm import tqdm
@@ -60,12 +60,3 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def error_text(error: float, examples: int) -> str:
-    return f"{error:.2%} of {examples:,} images"
-
-
-def accuracy_text(figures: Mapping[str, Any], prefix: str = "") -> str:
-    accuracy, spread, pairs = (figures[prefix + k] for k in ("accuracy", "standard_error", "pairs"))
-    return f"{accuracy:.4f} ± {spread:.4f} on {pairs:,} pairs"

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     )
     parser.add_argument(
         "--layers",
-        type=flags.taking(whole(1, 128), several=True),
+        type=flags.taking(flags.LAYERS, several=True),
         default=[1, 2, 4, 8, 16],
         metavar="L[,L...]",
         help="the depths to show (default: 1,2,4,8,16)",

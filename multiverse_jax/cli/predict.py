@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from multiverse_jax.cli import flags, rows, runtime
+from multiverse_jax.cli import flags, inputs, rows, runtime
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.inference.files import FileReader
 
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    model = flags.model_from(arguments)
+    model = inputs.model_from(arguments)
     reader = FileReader(model, arguments.copies)
     predictions = (
         {

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from multiverse_jax.cli import flags, rows, runtime
+from multiverse_jax.cli import flags, inputs, rows, runtime
 from multiverse_jax.config.rules import whole
 from multiverse_jax.data.image_files import expand
-from multiverse_jax.inference.files import FileReader, nearest
+from multiverse_jax.inference.files import FileReader
+from multiverse_jax.inference.search import nearest
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     runtime.start(arguments)
-    reader = FileReader(flags.model_from(arguments), arguments.copies)
+    reader = FileReader(inputs.model_from(arguments), arguments.copies)
     gallery = expand([arguments.gallery])
     batches = list(reader.outputs(expand(arguments.queries)))
     embeddings = np.concatenate([batch.embeddings for batch in batches])

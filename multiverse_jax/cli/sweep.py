@@ -21,8 +21,9 @@ from multiverse_jax.reporting.settings import best_for_each_budget, grouped, poo
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.estimate import estimate_seconds
 from multiverse_jax.studies.local import run_locally
+from multiverse_jax.studies.request import Request, product
 from multiverse_jax.studies.slurm import run_on_slurm
-from multiverse_jax.studies.sweep import Request, product, run_sweep
+from multiverse_jax.studies.sweep import run_sweep
 from multiverse_jax.sweeps import SweepFolder
 
 logger = logging.getLogger(__name__)
@@ -144,15 +145,17 @@ def _varied(words: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _print_estimate(folder: SweepFolder, request: Request, as_json: bool) -> None:
+    request.add_sequels(folder)
     pending = [request.setups[name] for name in request.pending(folder)]
     seconds = estimate_seconds(pending)
     if as_json:
-        output.print_json(
-            {"trials": len(request.configs), "to_run": len(pending), "seconds": seconds}
-        )
+        counts = {"trials": len(request.configs), "to_run": len(pending)}
+        output.print_json({**counts, "seconds": seconds, "more_to_follow": request.incomplete})
     else:
         duration = datetime.timedelta(seconds=round(seconds, -1))
         print(f"{len(request.configs)} trials, {len(pending)} to run: about {duration} here.")
+        if request.incomplete:
+            print("More trials follow, which depend on the results of these.")
 
 
 def _print_summary(folder: SweepFolder, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from multiverse_jax import api
 from multiverse_jax.cli import cluster, flags, output, runtime
 from multiverse_jax.reporting.page import PAGE_NAME
+from multiverse_jax.reporting.run_tables import headline_table
 from multiverse_jax.training import hosts
 
 _FEW_IMAGES = 10_000
@@ -35,27 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _print_summary(finished: api.FinishedRun) -> None:
     result, folder = finished.result, finished.folder
-    rows = [
-        (f"{title} error", output.error_text(result[f"{key}_error"], result[f"{key}_examples"]))
-        for key, title in {"train": "Training", "validation": "Validation", "test": "Test"}.items()
-        if result[f"{key}_examples"]
-    ]
-    if "transfer_accuracy" in result:
-        rows.append(("Transfer accuracy", output.accuracy_text(result, "transfer_")))
+    rows = list(headline_table(result).rows)
+    if "transfer_threshold" in result:
         rows.append(("Same above a cosine of", f"{result['transfer_threshold']:.4f}"))
-    if "effective_rank" in result:
-        rows.append(("Effective rank", result["effective_rank"]))
-    if "mean_abs_cosine" in result:
-        rows.append(("Mean |cosine| of copies", f"{result['mean_abs_cosine']:.4f}"))
-        rows.append(("Any two paths agree on", f"at least {result['path_agreement']:.1%}"))
-    rows += [
-        ("Parameters", f"{result['num_params']:,}"),
-        ("Weights from step", f"{result['best_step']:,} of {result['steps']:,}"),
-        ("Images a second", f"{result['images_per_second']:,.0f}"),
-        ("Model", str(folder.model_file)),
-        ("Report", str(folder.path / PAGE_NAME)),
-    ]
-    output.print_table(rows)
+    output.print_table([*rows, ("Model", folder.model_file), ("Report", folder.path / PAGE_NAME)])
     print("\nNext:")
     # Otherwise a folder whose name starts with a dash would be read as a flag.
     model = shlex.quote(re.sub("^-", "./-", str(folder.path)))

@@ -43,6 +43,11 @@ def checked_config(*settings: Settings) -> ConfigDict:
             )
     if "embedding" in config.multiverse.at and not config.model.embedding:
         raise UserError("multiverse.at names the embedding, so set model.embedding to its width.")
+    if config.head.cosine_scale and config.multiverse.copies > 1 and "head" in config.multiverse.at:
+        # Its columns could shrink to escape the penalty, and their mean would be stretched again.
+        raise UserError(
+            "A cosine head cannot have copies. Set multiverse.copies=1, or multiverse.at=embedding."
+        )
     return config
 
 

@@ -52,6 +52,7 @@ COMMON_FIELDS = {
     "data.crop": Field(1.0, real("a fraction above 0 and at most 1", lambda x: 0 < x <= 1)),
     "data.standardize": Field("channel", one_of("channel", "image")),
     "data.target_classes": Field((), rules.CLASSES),
+    "data.tuning_classes": Field((), rules.CLASSES),
     "data.target_path": _PATH,
     "data.target_crop": Field(0.0, real("a fraction from 0 to 1", lambda x: 0 <= x <= 1)),
     "data.pairs": _PATH,
@@ -87,12 +88,14 @@ COMMON_FIELDS = {
     "train.log_every": Field(50, whole(1), affects_results=False),
 }
 
+# Layers are unrolled, so compilation time sets this limit.
+MOST_LAYERS = 128
+
 # The defaults of these are the trunks' own.
 _MODEL_RULES = {
     "embedding": whole(0, 10**6),
     "maps": whole(1, 10**6),
-    # Layers are unrolled, so compilation time sets this limit.
-    "layers": whole(1, 128),
+    "layers": whole(1, MOST_LAYERS),
     "steps": rules.STEPS,
     "tied": rules.BOOLEAN,
     "residual": rules.BOOLEAN,

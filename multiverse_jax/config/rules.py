@@ -13,6 +13,7 @@ from multiverse_jax import zoo
 from multiverse_jax.storage import user_path
 
 HUB_PREFIX = "hf:"
+_MOST_IN_A_RANGE = 10**6
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -80,14 +81,14 @@ def _classes(value: Any) -> tuple[int | str, ...]:
         value = [cell.strip().strip("\"'") for cell in cells if cell.strip()]
     places: set[int] = set()
     names: set[str] = set()
-    number = whole(0, 10**6).convert
+    number = whole(0).convert
     for item in _items(value):
         if isinstance(item, str) and not re.fullmatch(r"[-\d]+", item):
             names.add(unicodedata.normalize("NFC", item))
             continue
         first, dash, last = str(item).partition("-")
         span = range(number(first), number(last if dash else first) + 1)
-        places.update(_require(len(span) > 0, span))
+        places.update(_require(0 < len(span) <= _MOST_IN_A_RANGE, span))
     return (*sorted(places), *sorted(names))
 
 

@@ -24,6 +24,11 @@ class Split:
         """What the classifier is given."""
         return self.images if self.features is None else self.features
 
+    def spread(self, most: int) -> "Split":
+        """Up to `most` of the images, evenly spaced."""
+        rows = np.linspace(0, len(self) - 1, min(len(self), most)).round().astype(int)
+        return Split(self.images[rows], self.labels[rows])
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pairs:

@@ -41,7 +41,7 @@ class Selection:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class DecodePlan:
     """What to decode.
 
     Attributes:
@@ -82,7 +82,7 @@ class Decoded:
         return np.load(self.folder / f"{split}-rows.npy")
 
 
-def decode_once(root: Path, key: Any, plan: Callable[[], Plan]) -> Decoded:
+def decode_once(root: Path, key: Any, plan: Callable[[], DecodePlan]) -> Decoded:
     """Opens the cache entry for `key`. Only if there is none is `plan` called and decoded."""
     folder = root / "decoded" / digest_of(_FORMAT, readable_formats(), key)
     about = cached_folder(folder, lambda partial: _write(plan(), partial))
@@ -109,7 +109,7 @@ def decode_once(root: Path, key: Any, plan: Callable[[], Plan]) -> Decoded:
     )
 
 
-def _write(plan: Plan, folder: Path) -> dict[str, Any]:
+def _write(plan: DecodePlan, folder: Path) -> dict[str, Any]:
     shape = plan.geometry.image_shape
     needed = math.prod(shape) * sum(len(split.rows) for split in plan.splits.values())
     if needed > (free := shutil.disk_usage(folder).free):

@@ -13,6 +13,7 @@ from multiverse_jax.data.images import (
     decode_image,
     decode_images,
     fit_image,
+    list_problems,
     upright,
 )
 from multiverse_jax.data.pixels import check_pixels, fit_pixels
@@ -66,3 +67,8 @@ def _fit_array(array: np.ndarray, geometry: Geometry) -> np.ndarray:
     if array.shape[1:] != geometry.image_shape or array.dtype != np.uint8:
         array = check_pixels(array, "The array of images")
     return fit_pixels(array, geometry)
+
+
+def refuse_unreadable(inputs: np.ndarray | FileImages) -> None:
+    if isinstance(inputs, FileImages) and inputs.problems:
+        raise UserError(f"Cannot read {list_problems(inputs.problems.values())}")

@@ -45,7 +45,10 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = N
     data = _decode_training(origin, config)
 
     held_out = target = None
-    if target_origin:
+    if config.tuning_classes:
+        held_out = _decode_tuning(origin, data.geometry, config)
+        target = _as_target(held_out)
+    elif target_origin:
         held_out = _decode_target(target_origin, (), config.pairs, data.geometry, config)
         target = _as_target(held_out)
         refuse_overlap(data.class_names, target)
@@ -116,6 +119,7 @@ def load_target(
     preprocessing: Geometry,
     data_config: ConfigDict,
     lineage: Lineage,
+    train_hashes: ArrayLike = (),
 ) -> Target:
     """The images at `path` for verification: those of the pairs file, if there is one.
 
@@ -131,7 +135,10 @@ def load_target(
             "transfer. Give other classes, or train with --config.data.target_classes."
         )
     classes = data_config.target_classes if trained_on else ()
-    return _as_target(_decode_target(origin, classes, pairs_path, preprocessing, data_config))
+    decoded = _decode_target(origin, classes, pairs_path, preprocessing, data_config)
+    if not trained_on:
+        refuse_trained_images(np.asarray(train_hashes, np.uint64), decoded.image_hashes("target"))
+    return _as_target(decoded)
 
 
 def _decode_training(origin: Origin, config: ConfigDict) -> Decoded:
@@ -160,11 +167,11 @@ def _decode_target(
     origin: Origin,
     classes: Sequence[int | str],
     pairs_path: str,
-    model: Geometry,
+    trained: Geometry,
     config: ConfigDict,
 ) -> Decoded:
     root = cache_root(config.cache_dir)
-    geometry = Geometry(*model.image_shape, float(config.target_crop or model.crop))
+    geometry = Geometry(*trained.image_shape, float(config.target_crop or trained.crop))
     key = "target", origin.kind, origin.fingerprint, vars(geometry)
     if not pairs_path:
         return decode_once(root, (key, classes), lambda: plan_classes(origin, geometry, classes))
@@ -173,6 +180,14 @@ def _decode_target(
     protocol = [(pair.first, pair.second) for pair in pairs], folds.tolist()
     return decode_once(
         root, (key, protocol), lambda: plan_pairs(origin, geometry, pairs, folds, file)
+    )
+
+
+def _decode_tuning(origin: Origin, geometry: Geometry, config: ConfigDict) -> Decoded:
+    classes = config.tuning_classes
+    key = "tuning", origin.kind, origin.fingerprint, vars(geometry), classes
+    return decode_once(
+        cache_root(config.cache_dir), key, lambda: plan_classes(origin, geometry, classes, True)
     )
 
 

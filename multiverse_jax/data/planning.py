@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from multiverse_jax.data.decoded import Plan, Selection
+from multiverse_jax.data.decoded import DecodePlan, Selection
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sizes import choose_geometry, describe_sizes
 from multiverse_jax.data.sources.source import Origin, Part
@@ -31,27 +31,28 @@ TRAINING_FIELDS = (
     "channels",
     "crop",
     "target_classes",
+    "tuning_classes",
 )
 _IF_DAMAGED = "Mend or remove them, or leave them out with --config.data.skip_damaged=True."
 
 logger = logging.getLogger(__name__)
 
 
-def plan_training(origin: Origin, config: ConfigDict) -> Plan:
+def plan_training(origin: Origin, config: ConfigDict) -> DecodePlan:
     source = origin.source
     if "train" not in source.parts:
         raise UserError(f"There are no training images in {origin.name}. Add a train split.")
     if not source.named:
         _check_numbering(origin)
-    held_out = checked_classes(origin, config.target_classes)
-    kept = sorted(set(range(len(source.class_names))) - set(held_out))
+    held_out = _held_out_classes(origin, config)
+    kept = sorted(set(range(len(source.class_names))) - held_out)
     class_names = tuple(source.class_names[number] for number in kept)
     selected = {name: select_classes(part, kept) for name, part in source.parts.items()}
     splits = {name: split for name, split in selected.items() if len(split.rows)}
     if len(np.unique(selected["train"].labels)) < 2:
         raise UserError(
             f"Training needs images of at least two classes, and {origin.name} "
-            + ("has fewer outside --config.data.target_classes." if held_out else "has one.")
+            + ("has fewer besides those that are held out." if held_out else "has one.")
         )
     for name, split in splits.items():
         if not np.isin(split.labels, splits["train"].labels).any():
@@ -76,7 +77,7 @@ def plan_training(origin: Origin, config: ConfigDict) -> Plan:
         splits["train"] = splits["train"].take(subset(splits["train"].labels, config.train_limit))
 
     shapes = splits["train"].images.shapes()
-    return Plan(
+    return DecodePlan(
         splits,
         class_names,
         choose_geometry(shapes, config),
@@ -88,7 +89,7 @@ def plan_training(origin: Origin, config: ConfigDict) -> Plan:
 
 def plan_evaluation(
     origin: Origin, geometry: Geometry, class_names: Sequence[str], source_classes: Sequence[str]
-) -> Plan:
+) -> DecodePlan:
     """The test images, labelled by their place in a model's `class_names`.
 
     Those of the other `source_classes`, which the model held out, are left out.
@@ -110,7 +111,9 @@ def plan_evaluation(
     if not len(rows):
         raise UserError(f"{origin.name} has only the model's held-out classes. Use verify on it.")
     split = next((name for name in ("test", "validation") if name in source.parts), "all")
-    return Plan({split: Selection(part.images, rows, labels[rows])}, tuple(class_names), geometry)
+    return DecodePlan(
+        {split: Selection(part.images, rows, labels[rows])}, tuple(class_names), geometry
+    )
 
 
 def evaluation_part(origin: Origin) -> Part:
@@ -125,7 +128,9 @@ def select_classes(part: Part, classes: Sequence[int]) -> Selection:
     return Selection(part.images, rows, np.searchsorted(classes, part.labels[rows]))
 
 
-def checked_classes(origin: Origin, classes: Sequence[int | str]) -> list[int]:
+def checked_classes(
+    origin: Origin, classes: Sequence[int | str], field: str = "target_classes"
+) -> list[int]:
     """The places of classes that are given by name or number.
 
     Where any name is a number or a range, such as "10" or "20-39", a number means such a name.
@@ -142,12 +147,23 @@ def checked_classes(origin: Origin, classes: Sequence[int | str]) -> list[int]:
             found = [place for place, (first, last) in spans.items() if first <= key <= last]
         if len(found) != 1:
             raise UserError(
-                f"--config.data.target_classes has {key!r}, but the classes of {origin.name} are "
+                f"--config.data.{field} has {key!r}, but the classes of {origin.name} are "
                 f"{listed(names)}, and {'several' if found else 'none'} of them fit it."
             )
         return found[0]
 
     return sorted(set(map(place_of_class, classes)))
+
+
+def _held_out_classes(origin: Origin, config: ConfigDict) -> set[int]:
+    target = set(checked_classes(origin, config.target_classes))
+    tuning = set(checked_classes(origin, config.tuning_classes, "tuning_classes"))
+    if both := [origin.source.class_names[number] for number in sorted(target & tuning)]:
+        raise UserError(
+            f"data.tuning_classes and data.target_classes both have {listed(both)}. "
+            "Tune on other classes than the target's."
+        )
+    return target | tuning
 
 
 def _check_numbering(origin: Origin) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from multiverse_jax.data.dataset import Target
-from multiverse_jax.data.decoded import Plan, Selection
+from multiverse_jax.data.decoded import DecodePlan, Selection
 from multiverse_jax.data.pairs import NamedPair, Photo
 from multiverse_jax.data.planning import checked_classes, evaluation_part, select_classes
 from multiverse_jax.data.preprocessing import Geometry
@@ -22,23 +22,29 @@ _TOLERATED_DUPLICATES = 0.05
 logger = logging.getLogger(__name__)
 
 
-def plan_classes(origin: Origin, geometry: Geometry, classes: Sequence[int | str]) -> Plan:
-    """The test images of `classes`, or of every class if none is given."""
-    part = evaluation_part(origin)
+def plan_classes(
+    origin: Origin, geometry: Geometry, classes: Sequence[int | str], tuning: bool = False
+) -> DecodePlan:
+    """The test images of `classes`, or of every class if none is given.
+
+    For `tuning` it takes their training images, so that no choice is made on test images.
+    """
+    part = origin.source.parts["train"] if tuning else evaluation_part(origin)
+    field = "tuning_classes" if tuning else "target_classes"
     present = np.unique(part.labels).tolist()
-    chosen = sorted(set(checked_classes(origin, classes) or present) & set(present))
+    chosen = sorted(set(checked_classes(origin, classes, field) or present) & set(present))
     if len(chosen) < 2:
         raise UserError(
             f"Verification needs images of at least two target classes, and {origin.name} gives "
-            f"{len(chosen)}. Check the path and --config.data.target_classes."
+            f"{len(chosen)}. Check the path and --config.data.{field}."
         )
     class_names = tuple(origin.source.class_names[number] for number in chosen)
-    return Plan({"target": select_classes(part, chosen)}, class_names, geometry)
+    return DecodePlan({"target": select_classes(part, chosen)}, class_names, geometry)
 
 
 def plan_pairs(
     origin: Origin, geometry: Geometry, pairs: list[NamedPair], folds: np.ndarray, file: Path
-) -> Plan:
+) -> DecodePlan:
     """The images that `pairs` name, where photo 4 of NAME is NAME/NAME_0004.jpg."""
     part, class_names = evaluation_part(origin), origin.source.class_names
     if not part.files:
@@ -75,7 +81,7 @@ def plan_pairs(
     names = tuple(class_names[number] for number in classes)
     remedy = "Restore them: leaving their pairs out would shift the folds."
     splits = {"target": Selection(part.images, rows, labels)}
-    return Plan(splits, names, geometry, arrays, if_damaged=remedy)
+    return DecodePlan(splits, names, geometry, arrays, if_damaged=remedy)
 
 
 def refuse_overlap(trained_class_names: Sequence[str], target: Target) -> None:

@@ -71,3 +71,19 @@ def as_pairs(first: ArrayLike, second: ArrayLike, images: int) -> tuple[np.ndarr
                 f"A pair names a row that does not exist. Pass integers from 0 to {images - 1}."
             )
     return left.astype(np.intp), right.astype(np.intp)
+
+
+def require_both_kinds(classes: np.ndarray) -> None:
+    """Refuses class numbers among which no same pair or no different pair exists."""
+    sizes = np.bincount(classes)
+    if len(sizes) < 2:
+        raise UserError("No two images are of different classes. Give at least two classes.")
+    if sizes.max() < 2:
+        raise UserError("No two images are of the same class. Give a class at least two images.")
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """In float64. A row of zeros stays zero."""
+    rows = rows.astype(np.float64)
+    norms = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.divide(rows, norms, out=rows, where=norms > 0)

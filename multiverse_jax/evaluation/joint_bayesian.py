@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.all_pairs import best_balanced_accuracy
 from multiverse_jax.evaluation.arrays import as_embeddings, as_pairs, blocks
 from multiverse_jax.evaluation.scatter import ClassScatter
 
@@ -62,23 +63,39 @@ class JointBayesian:
 
     def scores(self, embeddings: ArrayLike, first: ArrayLike, second: ArrayLike) -> np.ndarray:
         """log p(x, y | same) − log p(x, y | different) for rows `first[i]` and `second[i]`."""
+        rows, own = self._terms(embeddings)
+        left, right = as_pairs(first, second, len(rows))
+        scores = own[left] + own[right]
+        for block in blocks(len(left), len(self.mean)):
+            scores[block] += np.vecdot(rows[left[block]], rows[right[block]])
+        return scores
+
+    def all_pairs_accuracy(self, embeddings: ArrayLike, labels: ArrayLike) -> float:
+        """As `verification.all_pairs_accuracy`, with these scores in place of the cosine."""
+        rows, own = self._terms(embeddings)
+
+        def distances(some: slice, others: slice) -> np.ndarray:
+            scores = rows[some] @ rows[others].T + own[some, None] + own[others]
+            # Scores have no bounds. This keeps their order, and is finest near even odds.
+            return 0.5 - np.arctan(scores / 8) / np.pi
+
+        return best_balanced_accuracy(distances, labels, len(rows))
+
+    def _terms(self, embeddings: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """A vector and a number for each image: a score is their dot product plus both numbers."""
         rows = as_embeddings(embeddings)
         if rows.shape[1] != len(self.mean):
             raise UserError(
                 f"The embeddings have {rows.shape[1]} dimensions, but Joint Bayesian was fitted on "
                 f"{len(self.mean)}. Embed both sets with one model."
             )
-        left, right = as_pairs(first, second, len(rows))
         # In each coordinate x and y have variance 1 + b, and covariance b if same and 0 if not.
         b = self.between
         cross = b / (1 + 2 * b)
         square = cross * b / (2 + 2 * b)
         constant = np.sum(np.log1p(b) - np.log1p(2 * b) / 2)
-        scores = np.empty(len(left))
-        for block in blocks(len(left), rows.shape[1]):
-            x, y = ((rows[side[block]] - self.mean) @ self.projection for side in (left, right))
-            scores[block] = constant + (x * y) @ cross - (x**2 + y**2) @ square
-        return scores
+        x = (rows - self.mean) @ self.projection
+        return x * np.sqrt(cross), constant / 2 - x**2 @ square
 
 
 def _em_step(

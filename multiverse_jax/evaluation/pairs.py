@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.arrays import as_groups
-from multiverse_jax.evaluation.verification import require_both_kinds
+from multiverse_jax.evaluation.arrays import as_groups, require_both_kinds
 
 # Apart from a run's seed, so that every model is scored on the same pairs.
 _SEED = 0

@@ -6,9 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.arrays import as_embeddings, as_finite, as_groups, as_pairs, blocks
-
-_DISTANCE_STEPS = 2**20
+from multiverse_jax.evaluation.all_pairs import best_balanced_accuracy
+from multiverse_jax.evaluation.arrays import (
+    as_embeddings,
+    as_finite,
+    as_groups,
+    as_pairs,
+    blocks,
+    unit_rows,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +70,7 @@ def cosine_scores(embeddings: ArrayLike, first: ArrayLike, second: ArrayLike) ->
     left, right = as_pairs(first, second, len(rows))
     scores = np.empty(len(left))
     for block in blocks(len(left), rows.shape[1]):
-        scores[block] = np.vecdot(_unit(rows[left[block]]), _unit(rows[right[block]]))
+        scores[block] = np.vecdot(unit_rows(rows[left[block]]), unit_rows(rows[right[block]]))
     return scores.clip(-1, 1)
 
 
@@ -119,41 +125,18 @@ def roc(scores: ArrayLike, same: ArrayLike) -> Roc:
 def all_pairs_accuracy(embeddings: ArrayLike, labels: ArrayLike) -> float:
     """The mean of the true-accept and true-reject rates over all pairs, at the best threshold.
 
-    Pairs are counted into a histogram, so memory is linear in the images and time quadratic. The
-    thresholds tried are 2e-6 apart in cosine at most, and closer towards a cosine of 1.
+    The thresholds tried are 2e-6 apart in cosine at most, and closer towards a cosine of 1.
 
     >>> all_pairs_accuracy([[1, 0], [2, 1], [0, 1], [-1, 3]], labels=["a", "a", "b", "b"])
     1.0
     """
-    rows = _unit(as_embeddings(embeddings))
-    classes = as_groups(labels, "labels", len(rows))
-    require_both_kinds(classes)
-    counts = np.zeros(2 * (_DISTANCE_STEPS + 1), np.int64)
-    index = np.arange(len(rows))
-    for block in blocks(len(rows), len(rows)):
-        rest = slice(block.start, None)
+    rows = unit_rows(as_embeddings(embeddings))
+
+    def half_distances(some: slice, others: slice) -> np.ndarray:
         # Steps in distance, not in cosine: a large shared mean crowds all cosines near 1.
-        half_distance = np.sqrt((0.5 - 0.5 * (rows[block] @ rows[rest].T)).clip(0, 1))
-        cells = 2 * np.rint(half_distance * _DISTANCE_STEPS).astype(np.intp)
-        cells += classes[block, None] == classes[rest]
-        counts += np.bincount(cells[index[block, None] < index[rest]], minlength=len(counts))
-    different, same = counts[0::2].cumsum(), counts[1::2].cumsum()
-    return float(0.5 + 0.5 * np.max(same / same[-1] - different / different[-1]))
+        return np.sqrt((0.5 - 0.5 * (rows[some] @ rows[others].T)).clip(0, 1))
 
-
-def require_both_kinds(classes: np.ndarray) -> None:
-    """Refuses class numbers among which no same pair or no different pair exists."""
-    sizes = np.bincount(classes)
-    if len(sizes) < 2:
-        raise UserError("No two images are of different classes. Give at least two classes.")
-    if sizes.max() < 2:
-        raise UserError("No two images are of the same class. Give a class at least two images.")
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    rows = rows.astype(np.float64)
-    norms = np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.divide(rows, norms, out=rows, where=norms > 0)
+    return best_balanced_accuracy(half_distances, labels, len(rows))
 
 
 def _scored_pairs(scores: ArrayLike, same: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.complexity import MeasuredBound, bound_from_kernels
+from multiverse_jax.evaluation.complexity import bound_from_kernels
 from multiverse_jax.evaluation.joint_bayesian import JointBayesian
 from multiverse_jax.evaluation.spectra import covariance_spectrum, effective_rank, fisher_spectrum
 from multiverse_jax.inference.model import Model
@@ -37,7 +37,9 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     for name, scores in {"train": train, "validation": validation, "test": test}.items():
         figures[f"{name}_error"] = scores.error if scores else None
         figures[f"{name}_examples"] = len(scores.labels) if scores else 0
-    figures["complexity_factor"] = dataclasses.asdict(complexity_bound(model))
+    if _theorem_3_applies(model):
+        kernels = kernels_in_order(model.params, model.classifier.trunk)
+        figures["complexity_factor"] = dataclasses.asdict(bound_from_kernels(kernels))
 
     shown = dataset.test or dataset.validation or dataset.train
     arrays = _predictions(test or validation or train, shown)
@@ -58,9 +60,11 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     return figures, arrays
 
 
-def complexity_bound(model: Model) -> MeasuredBound:
-    """The factor of Theorem 3 at the norms of a trained model's weights."""
-    return bound_from_kernels(kernels_in_order(model.params, model.classifier.trunk))
+def _theorem_3_applies(model: Model) -> bool:
+    """It needs a plain chain of linear maps and ReLUs, from the lowest layer with copies up."""
+    trunk = model.classifier.trunk
+    shortcuts = getattr(trunk, "residual", False) and set(trunk.copies) & set(trunk.layer_names)
+    return not (shortcuts or model.classifier.cosine_scale)
 
 
 def _predictions(scores: Scores, split: Split) -> Arrays:

@@ -6,9 +6,10 @@ import numbers
 import numpy as np
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.data.inputs import as_images
+from multiverse_jax.data.inputs import as_images, refuse_unreadable
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.model import Images, Model, refuse_unreadable
+from multiverse_jax.evaluation.arrays import unit_rows
+from multiverse_jax.inference.model import Images, Model
 
 # The decomposition takes time in the square of this, or of the embedding's width if that is less.
 MOST_IMAGES = 5000
@@ -17,8 +18,7 @@ MOST_IMAGES = 5000
 def cut(model: Model, images: Images, dimensions: int, centred: bool = False) -> Model:
     """An ordinary model whose embedding is the leading `dimensions` of this one's.
 
-    Its head is fitted by least squares to the old one's logits. It has no threshold, since its
-    cosines differ.
+    Its head is the old one on those dimensions. It has no threshold, since its cosines differ.
 
     Args:
         model: Its copies are averaged.
@@ -36,27 +36,34 @@ def cut(model: Model, images: Images, dimensions: int, centred: bool = False) ->
             f"A cut to {dimensions:,} dimensions needs more images than that, and at most "
             f"{MOST_IMAGES:,}, not {len(inputs):,}."
         )
-    embeddings, log_p = (
-        np.concatenate(batches, dtype=np.float64)
-        for batches in zip(*model.batches(inputs), strict=True)
-    )
+    embeddings = model.embed_decoded(inputs).astype(np.float64)
     refuse_unreadable(inputs)
 
-    mean = embeddings.mean(axis=0) if centred else np.zeros(width)
-    embeddings -= mean
-    directions = np.linalg.svd(embeddings, full_matrices=False).Vh[:dimensions].T
-    # Log-probabilities are the logits, less a constant for each image.
-    logits = log_p - log_p.mean(axis=1, keepdims=True)
-    kept = embeddings @ directions
-    head = np.linalg.lstsq(np.column_stack([kept, np.ones(len(kept))]), logits, rcond=1e-6)[0]
-
-    kernel, bias = directions, -mean @ directions
+    mean = embeddings.mean(axis=0)
+    origin = mean if centred else np.zeros(width)
+    directions = np.linalg.svd(embeddings - origin, full_matrices=False).Vh[:dimensions].T
+    kernel, bias = directions, -origin @ directions
     if old := model.params.get("embedding"):
         kernel, bias = old["kernel"][0] @ kernel, old["bias"][0] @ directions + bias
-    top = {"embedding": _layer(kernel, bias), "head": _layer(head[:-1], head[-1])}
+
+    columns, offsets = _linear_head(model, embeddings)
+    # What is cut away is taken at its mean.
+    lost = mean - directions @ ((mean - origin) @ directions)
+    head = _layer(directions.T @ columns, offsets + lost @ columns)
+    top = {"embedding": _layer(kernel, bias), "head": head}
     config = checked_config(model.config, {"model.embedding": dimensions, "head.cosine_scale": 0})
     variables = {**model.variables, "params": {**model.params, **top}}
     return dataclasses.replace(model, config=config, variables=variables, threshold=None)
+
+
+def _linear_head(model: Model, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A cosine head is taken at the embeddings' mean length, which changes no predicted class."""
+    head, scale = model.params["head"], model.config.head.cosine_scale
+    if not scale:
+        return head["kernel"][0], head["bias"][0]
+    length = np.linalg.norm(embeddings, axis=1).mean() or 1.0
+    columns = unit_rows(head["kernel"][0].T).T * scale / length
+    return columns, np.zeros(columns.shape[1])
 
 
 def _layer(kernel: np.ndarray, bias: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -49,21 +49,3 @@ class FileReader:
     def raise_if_any_failed(self) -> None:
         if self.failures:
             raise UserError(f"{self.failures:,} file(s) could not be read. The others are done.")
-
-
-def nearest(
-    queries: np.ndarray, gallery: Iterable[Outputs], count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each query embedding, the paths and cosines of the `count` nearest, nearest first."""
-    queries = _unit(queries)
-    paths, cosines = np.empty((len(queries), 0), object), np.empty((len(queries), 0), np.float32)
-    for batch in gallery:
-        paths = np.hstack([paths, np.tile(np.array(batch.paths, object), (len(queries), 1))])
-        cosines = np.hstack([cosines, queries @ _unit(batch.embeddings).T])
-        best = np.argsort(-cosines, axis=1, kind="stable")[:, :count]
-        paths, cosines = np.take_along_axis(paths, best, 1), np.take_along_axis(cosines, best, 1)
-    return paths, cosines
-
-
-def _unit(embeddings: np.ndarray) -> np.ndarray:
-    return embeddings / np.maximum(np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-30)

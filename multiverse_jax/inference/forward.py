@@ -15,7 +15,7 @@ from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.layers.batch import BATCH_AXIS
 from multiverse_jax.models.classifier import Classifier, Variables
-from multiverse_jax.models.trunk import Path
+from multiverse_jax.models.trunk import CopyPath
 
 _SMALLEST_BATCH = 8
 LARGEST_BATCH = 1024
@@ -23,22 +23,24 @@ LARGEST_BATCH = 1024
 # Images at the model's size, or its trunk's features of them.
 Inputs = np.ndarray | FileImages
 # What to compute with a classifier from standardised inputs, along a path.
-Method = Callable[[Classifier, jax.Array, Path], Any]
+Method = Callable[[Classifier, jax.Array, CopyPath], Any]
 
 
-def embed_and_classify(module: Classifier, x: jax.Array, path: Path) -> tuple[jax.Array, jax.Array]:
+def embed_and_classify(
+    module: Classifier, x: jax.Array, path: CopyPath
+) -> tuple[jax.Array, jax.Array]:
     """Embeddings (n, D) and log-probabilities (n, 1, classes)."""
     embeddings = module.embed(x, path=path)
     return embeddings, jax.nn.log_softmax(module.classify(embeddings, path)[:, None])
 
 
-def with_each_head(module: Classifier, x: jax.Array, path: Path) -> tuple[jax.Array, jax.Array]:
+def with_each_head(module: Classifier, x: jax.Array, path: CopyPath) -> tuple[jax.Array, jax.Array]:
     """Embeddings (n, D) and log-probabilities (n, copies of the head, classes)."""
     embeddings = module.embed(x, path=path)
     return embeddings, jax.nn.log_softmax(module.head.each(embeddings).swapaxes(0, 1))
 
 
-def trunk_features(module: Classifier, x: jax.Array, path: Path) -> jax.Array:
+def trunk_features(module: Classifier, x: jax.Array, path: CopyPath) -> jax.Array:
     return module.features(x, path=path)
 
 
@@ -47,7 +49,7 @@ def forward_batches(
     preprocessing: Preprocessing,
     variables: Variables,
     inputs: Inputs,
-    path: Path,
+    path: CopyPath,
     method: Method,
 ) -> Iterator[Any]:
     """Yields what `method` gives, as NumPy arrays that hold each input once."""
@@ -86,7 +88,7 @@ def _batch_size(count: int, pixels_each: int) -> int:
 def _jitted(
     classifier: Classifier, preprocessing: Preprocessing, mesh: Mesh, method: Method
 ) -> jax.stages.Wrapped:
-    def forward(variables: Variables, inputs: jax.Array, path: Path) -> Any:
+    def forward(variables: Variables, inputs: jax.Array, path: CopyPath) -> Any:
         # Accelerators round float32 products by default, which would blur spectra and ranks.
         with jax.default_matmul_precision("highest"):
             return classifier.apply(variables, preprocessing.apply(inputs), path, method=method)

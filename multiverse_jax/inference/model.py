@@ -15,8 +15,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.dataset import Lineage
-from multiverse_jax.data.images import list_problems
-from multiverse_jax.data.inputs import FileImages, as_images
+from multiverse_jax.data.inputs import as_images, refuse_unreadable
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.forward import (
@@ -49,7 +48,7 @@ class Model:
     - a number, or a dict from layer name to number: that one path.
 
     Attributes:
-        config: What it was trained with.
+        config: Its architecture as it is now, and the settings that it was trained with.
         variables: For `classifier.apply`.
         class_names: In the order of the probabilities.
         preprocessing: The size of its input and how that is standardised.
@@ -187,8 +186,3 @@ class Model:
                 offered = ", ".join(f"{name} (0 to {k - 1})" for name, k in available.items())
                 raise UserError(f"There is no copy {copy} of {layer}. The copies are: {offered}.")
         return path
-
-
-def refuse_unreadable(inputs: Inputs) -> None:
-    if isinstance(inputs, FileImages) and inputs.problems:
-        raise UserError(f"Cannot read {list_problems(inputs.problems.values())}")

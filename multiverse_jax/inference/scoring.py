@@ -101,6 +101,9 @@ def verify(
     }
     if len(embeddings) <= MOST_IMAGES_FOR_ALL_PAIRS:
         figures["all_pairs_accuracy"] = all_pairs_accuracy(embeddings, target.labels)
+        if joint_bayesian:
+            balanced = joint_bayesian.all_pairs_accuracy(embeddings, target.labels)
+            figures["joint_bayesian_all_pairs_accuracy"] = balanced
     if joint_bayesian:
         ratios = joint_bayesian.scores(embeddings, first, second)
         figures["joint_bayesian_accuracy"] = pair_accuracy(ratios, same, folds).accuracy

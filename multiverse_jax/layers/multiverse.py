@@ -1,10 +1,13 @@
 """Dense and convolution layers with k orthogonal copies of their weights (Littwin and Wolf)."""
 
+from collections.abc import Sequence
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 
+from multiverse_jax.errors import UserError
 from multiverse_jax.layers import convolution
 from multiverse_jax.layers.copies import Copy, orthogonal_copies, take_copy
 
@@ -81,11 +84,15 @@ class MultiverseConv(nn.Module):
 
     @nn.compact
     def _weights(self, channels: int) -> tuple[jax.Array, jax.Array]:
+        if not isinstance(self.kernel_size, Sequence) or len(self.kernel_size) != 2:
+            raise UserError(f"kernel_size must be a pair, such as (3, 3), not {self.kernel_size}.")
         shape = (*self.kernel_size, channels, self.features)
         return declare_weights(self, self.kernel_init, self.copies, shape)
 
     @nn.nowrap
     def _convolve(self, x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
+        if x.ndim != 4:
+            raise UserError(f"MultiverseConv takes a batch (N, H, W, C), not the shape {x.shape}.")
         x = _floating(x)
         maps = convolution.convolve(x, kernel.astype(x.dtype), self.pool, self.convolution)
         return maps + bias.astype(x.dtype)

@@ -70,8 +70,8 @@ def keep_winners(x: jax.Array, winners: jax.Array, window: int, stride: int) -> 
     return kept.reshape(winners.shape)
 
 
-def normalize_pixels(x: jax.Array) -> jax.Array:
-    """Scales each pixel's vector of maps to unit length. One that is all zero stays zero."""
+def unit_length(x: jax.Array) -> jax.Array:
+    """Scales the last axis, such as a pixel's maps, to length 1. A vector of zeros stays zero."""
     # The gradient is a difference of two terms that grow as the pixel fades: too fine for bfloat16.
     x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     squares = jnp.sum(jnp.square(x), axis=-1, keepdims=True)

@@ -12,7 +12,7 @@ from multiverse_jax.layers.cosine import CosineHead
 from multiverse_jax.layers.initializers import centred_normal
 from multiverse_jax.layers.multiverse import MultiverseDense
 from multiverse_jax.models import TRUNKS
-from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
 # Nested dicts of arrays: "params", and "batch_stats" if the trunk has any.
 Variables = Mapping[str, Any]
@@ -46,28 +46,34 @@ class Classifier(nn.Module):
             )
         copies = self.copies.get("head", 1)
         self.head = (
-            CosineHead(self.num_classes, copies, self.cosine_scale)
+            CosineHead(self.num_classes, self.cosine_scale)
             if self.cosine_scale
             else MultiverseDense(self.num_classes, copies, nn.initializers.normal(0.01))
         )
 
-    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def __call__(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         """Logits (N, classes) along `path`; layers that it does not name use averaged weights."""
         return self.classify(self.embed(images, train, path), path)
 
-    def embed(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def embed(self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED) -> jax.Array:
         """The representation (N, D) that the head sees."""
         features = images if images.ndim == 2 else self.features(images, train, path)
         return self.embedding(features, path.get("embedding")) if self.embedding_size else features
 
-    def features(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def features(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         features = self.trunk(images.astype(self.dtype), train and not self.frozen, path)
         return features.astype(jnp.promote_types(features.dtype, jnp.float32))
 
-    def classify(self, embeddings: jax.Array, path: Path = AVERAGED) -> jax.Array:
+    def classify(self, embeddings: jax.Array, path: CopyPath = AVERAGED) -> jax.Array:
         return self.head(embeddings, path.get("head"))
 
-    def each_head(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def each_head(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         """Logits (k, N, classes) of every copy of the head, over one pass through the trunk."""
         return self.head.each(self.embed(images, train, path))
 

@@ -9,7 +9,7 @@ import jax
 from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
 from multiverse_jax.layers.pyramid import pyramid_stack
-from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
 
 class CompactNet(Trunk):
@@ -43,7 +43,9 @@ class CompactNet(Trunk):
         return [stem, *([stack] * sum(self.steps) if self.tied else stack)]
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def __call__(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         z = self.conv("stem", images, self.maps, 3, path, pool=2, kernel_init=UNDER_BATCH_NORM)
         z = BatchNorm(self.copies.get("stem", 1), name="stem_norm")(z, train, path.get("stem"))
         z = pyramid_stack(

@@ -5,7 +5,7 @@ import jax
 
 from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER
 from multiverse_jax.layers.pooling import max_pool
-from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
 # Each layer's (filter size, filters). The table gives Conv23 100 filters but feeds 192 on.
 BLOCKS = (
@@ -25,7 +25,9 @@ class NetworkInNetwork(Trunk):
     smallest_image = 7
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def __call__(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         x = images
         for block in BLOCKS:
             for name, (size, filters) in block.items():

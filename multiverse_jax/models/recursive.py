@@ -7,9 +7,9 @@ import flax.linen as nn
 import jax
 
 from multiverse_jax.layers.copies import identity
-from multiverse_jax.layers.pooling import normalize_pixels
+from multiverse_jax.layers.pooling import unit_length
 from multiverse_jax.layers.recursive import recursive_stack
-from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
 STACK_INITS: dict[str, nn.initializers.Initializer] = {
     "identity": identity,
@@ -57,7 +57,9 @@ class RecursiveConvNet(Trunk):
         return [stem, *([stack] * self.layers if self.tied else stack)]
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def __call__(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         gaussian = nn.initializers.normal(self.stem_std)
         # Rectifying after the pool gives the paper's Z¹, since both are monotonic.
         z = self.conv(
@@ -79,4 +81,4 @@ class RecursiveConvNet(Trunk):
             kernel_init=STACK_INITS[self.stack_init],
             convolution=self.convolution,
         )
-        return normalize_pixels(z).reshape(z.shape[0], -1)
+        return unit_length(z).reshape(z.shape[0], -1)

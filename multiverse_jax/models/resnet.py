@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.layers.pooling import max_pool
-from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
 # Each residual block's (filters, stride).
 BLOCKS = {
@@ -21,10 +21,13 @@ class ResNet18(Trunk):
 
     layer_names = tuple(f"{block}_conv2" for block in BLOCKS)
     default_embedding = 0
+    residual = True
     smallest_image = 1
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def __call__(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         def layer(name: str, x: jax.Array, filters: int, size: int, stride: int) -> jax.Array:
             if stride == 1:
                 x = self.conv(name, x, filters, size, path)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 
 from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER
-from multiverse_jax.models.trunk import AVERAGED, Path, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
 # Each 3×3 layer's (filters, side of the max pool after it).
 LAYERS = {
@@ -31,7 +31,9 @@ class ScratchNet(Trunk):
     smallest_image = 16
 
     @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False, path: Path = AVERAGED) -> jax.Array:
+    def __call__(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
         x = images
         for name, (filters, pool) in LAYERS.items():
             init = FIRST_LAYER if x is images else AFTER_RELU

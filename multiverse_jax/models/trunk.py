@@ -13,8 +13,8 @@ from multiverse_jax.layers.copies import Copy
 from multiverse_jax.layers.multiverse import MultiverseConv
 
 # Layer name to the copy that it uses. A layer that is not named uses its averaged weights.
-Path = Mapping[str, Copy]
-AVERAGED: Path = FrozenDict()
+CopyPath = Mapping[str, Copy]
+AVERAGED: CopyPath = FrozenDict()
 
 
 class Trunk(nn.Module, kw_only=True):
@@ -49,7 +49,7 @@ class Trunk(nn.Module, kw_only=True):
 
     @nn.nowrap
     def conv(
-        self, name: str, x: jax.Array, features: int, size: int, path: Path, **options: Any
+        self, name: str, x: jax.Array, features: int, size: int, path: CopyPath, **options: Any
     ) -> jax.Array:
         copies = self.copies.get(name, 1)
         layer = MultiverseConv(

@@ -50,6 +50,11 @@ _VERIFICATION = (
         "{transfer_all_pairs_accuracy:.2%}",
     ),
     (
+        "transfer_joint_bayesian_all_pairs_accuracy",
+        "The same by Joint Bayesian",
+        "{transfer_joint_bayesian_all_pairs_accuracy:.2%}",
+    ),
+    (
         "transfer_true_accept_rate",
         "True accepts",
         "{transfer_true_accept_rate:.2%} at {transfer_false_accept_rate:.0%} false accepts",

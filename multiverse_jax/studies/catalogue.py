@@ -8,12 +8,12 @@ from ml_collections import ConfigDict
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
-from multiverse_jax.studies import eigen, littwin_wolf
+from multiverse_jax.studies import eigen, follow_ups, littwin_wolf
 from multiverse_jax.studies.claims import Claim
 from multiverse_jax.studies.study import Outcomes
 from multiverse_jax.sweeps import SweepFolder, Trial, varied_fields
 
-STUDIES = eigen.STUDIES | littwin_wolf.STUDIES
+STUDIES = eigen.STUDIES | littwin_wolf.STUDIES | follow_ups.STUDIES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,23 +33,25 @@ class Finding:
 
 def check_suits(name: str, config: ConfigDict, dataset: Dataset) -> None:
     """Refuses a config whose runs would lack a figure that the study reads."""
-    if name in eigen.STUDIES:
-        needs = {
-            "--config.model.name=recursive": config.model.name == "recursive",
-            "a config without finetune.model, which fixes the shape": not config.finetune.model,
-            "a test split (--config.data.test_fraction)": dataset.test,
-        }
-    else:
-        widest = WIDEST_ANALYSED_EMBEDDING
-        needs = {
-            "a validation split (--config.data.validation_fraction)": dataset.validation,
-            f"model.embedding of at most {widest}": config.model.embedding <= widest,
-            "unseen classes (--config.data.target_classes or --config.data.target_path)": (
-                name != "transfer" or dataset.target
-            ),
-        }
-    for need, met in needs.items():
-        if not met:
+    data, widest, eigens = config.data, WIDEST_ANALYSED_EMBEDDING, list(eigen.STUDIES)
+    spectral = [*littwin_wolf.STUDIES, "controls", "leads"]
+    unseen = "unseen classes (--config.data.target_classes or --config.data.target_path)"
+    # The studies that have a need, whether it is met, and its name.
+    needs = (
+        (eigens, config.model.name == "recursive", "--config.model.name=recursive"),
+        (
+            [*eigens, "leads", "noise"],
+            not config.finetune.model,
+            "a config without finetune.model, which fixes the trunk",
+        ),
+        ([*eigens, "noise"], dataset.test, "a test split (--config.data.test_fraction)"),
+        (spectral, dataset.validation, "a validation split (--config.data.validation_fraction)"),
+        (spectral, config.model.embedding <= widest, f"model.embedding of at most {widest}"),
+        (["transfer", "leads"], dataset.target, unseen),
+        (["controls"], data.target_classes or data.target_path, unseen),
+    )
+    for studies, met, need in needs:
+        if name in studies and not met:
             raise UserError(f"The study {name} needs {need}.")
 
 

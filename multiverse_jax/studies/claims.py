@@ -1,4 +1,4 @@
-"""A paper's claim beside what was measured, and the verdict that follows."""
+"""A claim beside what was measured, and the verdict that follows."""
 
 import dataclasses
 import math
@@ -15,6 +15,25 @@ def within(margin: float, centre: float = 0.0) -> tuple[float, float]:
     return centre - margin, centre + margin
 
 
+def interval(samples: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval of the mean. One sample gives none."""
+    from scipy import stats
+
+    if (count := len(samples)) < 2:
+        return None
+    half = stats.t.ppf(0.975, count - 1) * np.std(samples, ddof=1) / math.sqrt(count)
+    return within(float(half), float(np.mean(samples)))
+
+
+def mean_and_interval(samples: Sequence[float]) -> str:
+    """
+    >>> mean_and_interval([1, 2, 3]), mean_and_interval([-1])
+    ('+2.00 (-0.48 to +4.48)', '-1.00')
+    """
+    ends = interval(samples)
+    return f"{np.mean(samples):+.2f}" + (" ({:+.2f} to {:+.2f})".format(*ends) if ends else "")
+
+
 @dataclasses.dataclass(frozen=True)
 class Claim:
     """A claim that some quantity lies in a range.
@@ -23,7 +42,7 @@ class Claim:
     contradicted if it lies wholly outside, and otherwise not resolved.
 
     Attributes:
-        statement: What the paper says.
+        statement: The claim in words.
         quantity: What is measured to test it.
         samples: Its value for each seed.
         expected: The range, without its ends.
@@ -41,14 +60,7 @@ class Claim:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Student's t interval of the mean. One seed gives none."""
-        from scipy import stats
-
-        count = len(self.samples)
-        if count < 2:
-            return None
-        half = stats.t.ppf(0.975, count - 1) * np.std(self.samples, ddof=1) / math.sqrt(count)
-        return within(float(half), float(np.mean(self.samples)))
+        return interval(self.samples)
 
     @property
     def verdict(self) -> str:
@@ -68,8 +80,7 @@ class Claim:
     def measured_text(self) -> str:
         if not self.samples:
             return "no seed is complete"
-        spread = "{:+.2f} to {:+.2f}".format(*self.interval) if self.interval else "no interval"
-        return f"{np.mean(self.samples):+.2f} ({spread}; {len(self.samples)} seed(s))"
+        return f"{mean_and_interval(self.samples)}; {len(self.samples)} seed(s)"
 
     def as_dict(self) -> dict[str, Any]:
         fields = ("statement", "quantity", "samples", "interval", "verdict")

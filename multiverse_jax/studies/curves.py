@@ -1,6 +1,6 @@
 """Drawing a figure from results against a field, with the spread over seeds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,9 +19,13 @@ def draw_curve(
     name: str,
     **style: Any,
 ) -> None:
-    """A line through the mean of result `name` at each x, with bars from least to greatest."""
+    """`draw_samples` of the result `name`."""
+    draw_samples(axes, {x: outcomes.figures(name) for x, outcomes in points.items()}, **style)
+
+
+def draw_samples(axes: "Axes", points: Mapping[Any, Sequence[float]], **style: Any) -> None:
+    """A line through the mean at each x, with bars from least to greatest."""
     if not points:
         return
-    samples = [outcomes.figures(name) for outcomes in points.values()]
-    mean, low, high = (np.array(list(map(f, samples))) for f in (np.mean, min, max))
+    mean, low, high = (np.array(list(map(f, points.values()))) for f in (np.mean, min, max))
     axes.errorbar(list(points), mean, np.abs([mean - low, high - mean]), capsize=2, **style)

@@ -9,7 +9,7 @@ from multiverse_jax.reporting.sweep_report import sweep_sections
 from multiverse_jax.studies.catalogue import STUDIES, Finding, findings
 from multiverse_jax.sweeps import SweepFolder
 
-_HEADER = "The paper's claim", "Quantity", "If true", "Measured (95% interval)", "Verdict"
+_HEADER = "Claim", "Quantity", "If true", "Measured (95% interval)", "Verdict"
 
 
 def write_sweep_report(path: str | os.PathLike[str]) -> Path:
@@ -36,9 +36,8 @@ def _section(finding: Finding) -> Section:
         (claim.statement, claim.quantity, claim.expected_text, claim.measured_text, claim.verdict)
         for claim in finding.claims
     ]
-    tables, pictures = (
-        (study.tables(finished), study.pictures(finished)) if finished.trials else ([], [])
-    )
+    shown = outcomes if study.shows_all else finished
+    tables, pictures = (study.tables(shown), study.pictures(shown)) if finished.trials else ([], [])
     return Section(
         f"{study.title} [{finding.label}]" if finding.label else study.title,
         text,

@@ -51,11 +51,12 @@ class Sizer:
         data, model = config.data, config.model
         if model.name != "recursive":
             raise UserError("Sizing is for the recursive trunk. Add --config.model.name=recursive.")
-        named = any(isinstance(target, str) for target in data.target_classes)
+        held_out = {*data.target_classes, *data.tuning_classes}
+        named = any(isinstance(target, str) for target in held_out)
         if data.name in _OFFICIAL_CLASSES and not data.path and not named:
             side = data.image_size or max(1, round(32 * data.crop))
             shape = (side, side, data.channels or 3)
-            classes = len(set(range(_OFFICIAL_CLASSES[data.name])) - set(data.target_classes))
+            classes = len(set(range(_OFFICIAL_CLASSES[data.name])) - held_out)
         else:
             dataset = load_dataset(data)
             shape, classes = dataset.preprocessing.image_shape, len(dataset.class_names)

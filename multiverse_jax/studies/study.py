@@ -9,11 +9,15 @@ from typing import Any, cast
 import numpy as np
 from ml_collections import ConfigDict
 
+from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.inference.model import Model
 from multiverse_jax.reporting.page import Picture, Table
 from multiverse_jax.studies.claims import Claim
 from multiverse_jax.sweeps import Trial
 
 Overrides = Mapping[str, Any]
+# The results of one network, for each seed.
+BySeed = Mapping[int, Mapping[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +43,11 @@ class Outcomes:
         return {level: self.where({field: level}) for level in self.levels(field)}
 
     def figures(self, name: str) -> list[float]:
-        """A result of each trial. A dot leads into a nested one."""
-        keys = name.split(".")
-        return [functools.reduce(operator.getitem, keys, cast(Any, t.result)) for t in self.trials]
+        return [_figure(trial.result, name) for trial in self.trials]
+
+    def by_seed(self) -> BySeed:
+        """The finished ones, of trials that differ only in their seed."""
+        return {trial.values["seed"]: trial.result for trial in self.finished.trials}
 
     def mean(self, name: str) -> float:
         return float(np.mean(self.figures(name)))
@@ -54,6 +60,29 @@ class Outcomes:
 
 
 @dataclasses.dataclass(frozen=True)
+class Brief:
+    """What a study knows when it asks for more trials of one seed.
+
+    Attributes:
+        look_up: The trial with these overrides, as far as it has come.
+    """
+
+    config: ConfigDict
+    scale: str
+    dataset: Dataset
+    look_up: Callable[[Overrides], Trial]
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    """A measurement of a trial's model, which joins the trial's result under `key`."""
+
+    trial: Trial
+    key: str
+    measure: Callable[[Model, Dataset], Mapping[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
 class Study:
     """A named list of trials, and the claims, figures and tables made from their results.
 
@@ -61,6 +90,10 @@ class Study:
         design: From the base config and the scale ("laptop" or "paper"), one seed's trials.
         claims: Gets all trials.
         pictures: Gets the finished ones, if there are any. So does `tables`.
+        sequel: Further trials, which depend on the data or on results. It is asked again when
+            those that it looked up have ended.
+        probes: What to measure once training is over.
+        shows_all: Whether `pictures` and `tables` get all trials, as `claims` does.
     """
 
     title: str
@@ -68,6 +101,24 @@ class Study:
     claims: Callable[[Outcomes], list[Claim]]
     pictures: Callable[[Outcomes], list[Picture]]
     tables: Callable[[Outcomes], list[Table]] = lambda outcomes: []
+    sequel: Callable[[Brief], Iterable[Overrides]] = lambda brief: ()
+    probes: Callable[[Outcomes], Iterable[Probe]] = lambda outcomes: ()
+    shows_all: bool = False
+
+
+def points_gained(row: BySeed, reference: BySeed, name: str) -> list[float]:
+    """For each seed that both have, the points by which a fraction exceeds the reference's.
+
+    >>> points_gained({0: {"a": {"b": 0.5}}, 1: {}}, {0: {"a": {"b": 0.25}}}, "a.b")
+    [25.0]
+    """
+    seeds = sorted(row.keys() & reference.keys())
+    return [100 * (_figure(row[seed], name) - _figure(reference[seed], name)) for seed in seeds]
+
+
+def _figure(result: Mapping[str, Any], name: str) -> float:
+    """A dot in the name leads into a nested result."""
+    return functools.reduce(operator.getitem, name.split("."), cast(Any, result))
 
 
 def mean_and_range(values: Sequence[float], form: str) -> str:

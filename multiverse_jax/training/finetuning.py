@@ -77,7 +77,8 @@ def with_features(dataset: Dataset, base: Model, config: ConfigDict) -> Dataset:
                         file.write(features.tobytes())
                         bar.update(len(features))
 
-    key = digest_of(dataset.lineage.digest, config.finetune.digest)
+    # The same weights give other features at another depth.
+    key = digest_of(dataset.lineage.digest, config.finetune.digest, base.config.model.to_dict())
     folder = cache_root(config.data.cache_dir) / "features" / key
     cached_folder(folder, compute)
 

@@ -67,7 +67,7 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
         if path[0].key == "head":
             return "head"
         # The kernel over the image has too few inputs for its filters to be kept apart.
-        hidden_convolution = weights.ndim >= 5 and weights.shape[-2] > 4
+        hidden_convolution = weights.ndim >= 4 and weights.shape[-2] > 4
         return "muon" if train.muon_rate and hidden_convolution else "below"
 
     return optax.chain(

@@ -14,7 +14,7 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.layers.batch import BATCH_AXIS, batch_axis, example_keys
 from multiverse_jax.losses import multiverse_loss
 from multiverse_jax.models.classifier import Classifier
-from multiverse_jax.models.trunk import Path
+from multiverse_jax.models.trunk import CopyPath
 from multiverse_jax.models.weights import largest_cosine, total_penalty
 from multiverse_jax.training.optimizer import head_copies, make_optimizer, make_schedule, trainable
 from multiverse_jax.training.state import TrainState
@@ -97,7 +97,7 @@ def make_train_step(
     return train_step
 
 
-def draw_path(key: jax.Array, copies: Mapping[str, int]) -> Path:
+def draw_path(key: jax.Array, copies: Mapping[str, int]) -> CopyPath:
     """One uniformly drawn copy for each layer that has copies."""
     return {
         layer: jax.random.randint(jax.random.fold_in(key, index), (), 0, copies[layer])

@@ -44,6 +44,18 @@ def test_verify_repeats_the_runs_transfer_accuracy(tiny_run, printed):
     assert found == {name: tiny_run.result()[f"transfer_{name}"] for name in found}
 
 
+def test_verify_refuses_training_images_under_other_names(tiny_run, tmp_path, capsys):
+    trained = dict(np.load(tiny_run.data_file))
+    np.savez(
+        tmp_path / "renamed.npz",
+        x_train=trained["x_train"][:40],
+        y_train=trained["y_train"][:40],
+        class_names=["x", "y"],
+    )
+    assert main(["verify", str(tiny_run.folder.path), f"--data={tmp_path / 'renamed.npz'}"]) == 2
+    assert "also training images" in capsys.readouterr().err
+
+
 def test_verify_takes_a_folder_and_a_pairs_file(tiny_run, printed, tmp_path):
     people = write_people(tmp_path / "people", ["Ann", "Bob"])
     (tmp_path / "pairs.txt").write_text(

@@ -83,6 +83,7 @@ def test_two_images_are_compared_at_the_saved_threshold(tiny_run, model, files, 
     expected = {"same": cosine > threshold, "cosine": cosine, "threshold": threshold}
     assert found == pytest.approx(expected, abs=1e-5)
     assert printed("verify", tiny_run.folder.path, "--threshold=-1", *files[::18])["same"] is True
+    assert printed("verify", tiny_run.folder.path, "--copies=1", *files[::18])["same"] is None
 
 
 def test_another_depth_applies_the_same_kernel_again(tiny_run, model, printed, tmp_path):

@@ -78,6 +78,7 @@ def test_values_are_read_as_people_type_them(field, text, value):
         ({"data.name": "mnist"}, "tfds:NAME"),
         ({"data.target_classes": "9-3"}, "class names or numbers"),
         ({"multiverse.at": "conv33"}, "are stem, stack, embedding, head"),
+        ({"multiverse.copies": 2, "head.cosine_scale": 8}, "cosine head cannot have copies"),
         ({"multiverse.at": "head,head"}, "different names"),
         ({"multiverse.at": "embedding"}, "set model.embedding"),
     ],

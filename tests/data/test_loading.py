@@ -44,6 +44,23 @@ def test_target_classes_leave_training_and_evaluation(tmp_path, names):
         assert split.labels.tolist() == dataset.test.labels.tolist() == [0, 1] * 3
 
 
+def test_tuning_classes_stand_in_for_the_target_with_their_training_images(tmp_path):
+    random = np.random.default_rng(0)
+    images, labels = random.integers(0, 256, (2, 30, 4, 4, 3), np.uint8), np.arange(30) % 6
+    path = tmp_path / "a.npz"
+    np.savez(path, x_train=images[0], y_train=labels, x_test=images[1], y_test=labels)
+    dataset = load_dataset(data_config(path, target_classes=(4, 5), tuning_classes=(0, 2)))
+    assert (dataset.class_names, dataset.target.class_names) == (("1", "3"), ("0", "2"))
+    np.testing.assert_array_equal(dataset.target.images, images[0][np.isin(labels, (0, 2))])
+    for classes, message in {
+        (0, 4): "both have '?4",
+        (0,): "at least two.*tuning_classes",
+        (0, 9): "tuning_classes has 9",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            load_dataset(data_config(path, target_classes=(4, 5), tuning_classes=classes))
+
+
 def labelled(path, dataset, config):
     return load_labelled(path, dataset.preprocessing, dataset.class_names, config, dataset.lineage)
 

@@ -99,3 +99,14 @@ def test_too_few_classes_or_images_are_refused(labels):
 def test_embeddings_of_another_model_are_refused():
     with pytest.raises(UserError, match="fitted on 3"):
         JointBayesian.fit(*sample([5, 5])).scores(np.eye(2), [0], [1])
+
+
+@pytest.mark.parametrize("spread", [1, 5])
+def test_all_pairs_accuracy_matches_a_search_over_listed_pairs(spread):
+    rows, labels = sample([10, 12, 8, 10])
+    model = JointBayesian.fit(rows, labels)
+    rows = model.mean + spread * (rows - model.mean)
+    first, second = np.triu_indices(len(rows), 1)
+    scores, same = model.scores(rows, first, second), labels[first] == labels[second]
+    best = max(np.mean(scores[same] > t) + np.mean(scores[~same] <= t) for t in scores) / 2
+    assert model.all_pairs_accuracy(rows, labels) == pytest.approx(best, abs=1e-12)

@@ -34,8 +34,25 @@ def test_a_cut_that_keeps_every_dimension_predicts_the_same(centred):
     np.testing.assert_allclose(found, model.predict(OTHERS), atol=1e-4)
 
 
+def test_a_cosine_head_keeps_its_order_of_classes_however_few_the_images():
+    model = random_model({"model.embedding": 6, "head.cosine_scale": 4})
+    found = mv.cut(model, SAMPLE[:7], 6).predict(IMAGES)
+    np.testing.assert_array_equal(found.argsort(), model.predict(IMAGES).argsort())
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_what_is_cut_away_leaves_the_mean_logits_alone(centred):
+    def mean_logits(model):
+        logits = np.log(model.predict(SAMPLE)).mean(axis=0)
+        return logits - logits.mean()
+
+    model = random_model({"model.embedding": 6})
+    found = mean_logits(mv.cut(model, SAMPLE, 1, centred))
+    np.testing.assert_allclose(found, mean_logits(model), atol=1e-4)
+
+
 def test_a_cut_model_is_an_ordinary_one(tmp_path):
-    model = mv.cut(random_model(TIED | {"head.cosine_scale": 4}), SAMPLE, 3)
+    model = mv.cut(random_model(TIED), SAMPLE, 3)
     assert model.threshold is None
     assert mv.export(model, tmp_path / "cut.onnx") < 1e-4
     mv.export(model, tmp_path / "cut.safetensors")

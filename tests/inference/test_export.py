@@ -23,7 +23,7 @@ from tests.inference.random_models import IMAGES, NAMES, TIED, random_model
         ({"model.name": "small", "multiverse.copies": 2, "multiverse.at": "conv4"}, "channel"),
         ({"model.name": "compact", "model.steps": (2, 1), **TIED}, "channel"),
         ({"model.name": "compact", "model.steps": (1, 1), **TIED, "model.tied": False}, "channel"),
-        (TIED | {"head.cosine_scale": 4}, "channel"),
+        (TIED | {"head.cosine_scale": 4, "multiverse.at": "stack"}, "channel"),
         ({"model.name": "nin"}, "channel"),
         ({"model.name": "resnet18"}, "channel"),
     ],
@@ -48,6 +48,16 @@ def test_an_export_holds_one_copy_and_a_tied_kernel_once(tmp_path, suffix):
     model = random_model(TIED | {"model.maps": 48, "model.layers": 6})
     mv.export(model, tmp_path / f"m{suffix}")
     assert 1 < (tmp_path / f"m{suffix}").stat().st_size / (4 * model.num_params) < 1.2
+
+
+@pytest.mark.parametrize("suffix", exporting.FORMATS)
+def test_a_model_that_crops_can_be_exported(tmp_path, suffix):
+    model = random_model(TIED)
+    cropping = dataclasses.replace(model.preprocessing, crop=0.6)
+    assert (
+        mv.export(dataclasses.replace(model, preprocessing=cropping), tmp_path / f"m{suffix}")
+        < 1e-4
+    )
 
 
 def test_safetensors_and_stablehlo_give_the_model_back(tmp_path):

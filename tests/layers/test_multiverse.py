@@ -56,3 +56,11 @@ def test_more_copies_than_inputs_are_refused():
         mv.MultiverseDense(8, copies=4).init(KEY, jnp.ones((1, 3)))
     with pytest.raises(mv.UserError, match="at least 3 maps"):
         orthogonal_copies(KEY, identity, 3, (3, 3, 2, 2))
+
+
+@pytest.mark.parametrize(
+    ("size", "shape", "message"), [(3, (1, 4, 4, 2), "a pair"), ((3, 3), (4, 4, 2), "a batch")]
+)
+def test_what_flaxs_own_convolution_would_take_gets_a_message(size, shape, message):
+    with pytest.raises(mv.UserError, match=message):
+        jax.eval_shape(mv.MultiverseConv(2, size).init, jax.random.key(0), np.ones(shape, "f4"))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from multiverse_jax.layers.pooling import first_maximum, max_pool, normalize_pixels
+from multiverse_jax.layers.pooling import first_maximum, max_pool, unit_length
 
 
 @pytest.mark.parametrize(("window", "stride"), [(1, 1), (2, 2), (4, 4), (3, 2), (3, 1), (2, 3)])
@@ -30,12 +30,12 @@ def test_winners_count_past_one_byte():
 
 def test_pixels_get_unit_length_and_zero_stays_zero_with_a_finite_gradient():
     x = jnp.array([[[[3.0, 4.0], [0.0, 0.0]]]])
-    np.testing.assert_allclose(normalize_pixels(x), [[[[0.6, 0.8], [0, 0]]]], rtol=1e-6)
-    assert np.isfinite(jax.grad(lambda x: normalize_pixels(x).sum())(x)).all()
+    np.testing.assert_allclose(unit_length(x), [[[[0.6, 0.8], [0, 0]]]], rtol=1e-6)
+    assert np.isfinite(jax.grad(lambda x: unit_length(x).sum())(x)).all()
 
 
 def test_a_faint_pixel_adds_no_noise_to_a_bfloat16_gradient():
     """With one active map a pixel's direction is fixed, so the gradient along that map is 0."""
     faint = jnp.outer(jnp.linspace(1e-3, 2e-3, 50), jnp.array([1, 0, 0])).astype(jnp.bfloat16)
-    gradient = jax.grad(lambda x: 0.7 * normalize_pixels(x).sum())(faint)
+    gradient = jax.grad(lambda x: 0.7 * unit_length(x).sum())(faint)
     assert abs(gradient[:, 0]).max() < 1e-4 * abs(gradient[:, 1]).min()

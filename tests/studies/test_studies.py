@@ -8,7 +8,7 @@ from multiverse_jax.studies import eigen, littwin_wolf
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
 from multiverse_jax.studies.report import write_sweep_report
-from multiverse_jax.studies.sweep import Request
+from multiverse_jax.studies.request import Request
 from multiverse_jax.sweeps import SweepFolder
 from tests.studies.made_up import eigen_world, littwin_wolf_world, made_up_sweep
 

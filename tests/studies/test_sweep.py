@@ -15,7 +15,7 @@ import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.storage import write_json
 from multiverse_jax.studies import local, slurm
-from multiverse_jax.studies.sweep import Request, product
+from multiverse_jax.studies.request import Request, product
 from multiverse_jax.sweeps import SweepFolder
 
 

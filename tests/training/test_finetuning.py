@@ -38,6 +38,16 @@ def test_a_frozen_trunk_stays_and_its_features_are_computed_once(tiny_run, tmp_p
     assert make_plan(set_up(config, DATA)).dataset.test.inputs.shape == (35, 64)
 
 
+def test_the_same_weights_at_another_depth_have_features_of_their_own(tiny_run, tmp_path):
+    for layers in (1, 3):
+        base = mv.load(tiny_run.folder.path).with_layers(layers)
+        write_model(base, file := tmp_path / f"{layers}.safetensors")
+        setup = set_up(config_from(file, **{"finetune.freeze": True}), DATA)
+        found = finetuning.with_features(setup.dataset, setup.base, setup.config).test.features
+        expected = next(base.forward(DATA["x_test"], {}, finetuning.trunk_features))
+        np.testing.assert_allclose(found[: len(expected)], expected, atol=1e-5)
+
+
 def test_training_starts_from_the_base_and_moves_its_trunk(tiny_run):
     plan = make_plan(set_up(config_from(tiny_run.folder.model_file), DATA))
     base, state = mv.load(tiny_run.folder.path).averaged(), plan.new_state()

@@ -20,11 +20,6 @@ from multiverse_jax.storage import user_path
 def locate_training_data(config: ConfigDict, root: Path) -> Origin:
     """The data that `config.name` and `config.path` stand for, downloaded if it has to be."""
     name = config.name
-    if name not in ("digits", "custom", *TFDS_NAMES) and not name.startswith("tfds:"):
-        raise UserError(
-            f"Unknown data {name!r}. "
-            "Set --config.data.name to digits, svhn, cifar10, cifar100, custom or tfds:NAME."
-        )
     if config.extra and name != "svhn":
         raise UserError("Only SVHN has extra images. Set --config.data.extra=False.")
     if not config.path:

@@ -58,7 +58,9 @@ def export(model: Model, path: str | os.PathLike[str]) -> float:
 
 def _results(model: Model, images: np.ndarray) -> Results:
     plain = checked_config(model.config, {"train.convolution": "reference"})
-    model = dataclasses.replace(model, config=plain)
+    # An exported program takes images that are cropped already.
+    whole = dataclasses.replace(model.preprocessing, crop=1.0)
+    model = dataclasses.replace(model, config=plain, preprocessing=whole)
     return {"probabilities": model.predict(images), "embeddings": model.embed(images)}
 
 

@@ -12,6 +12,8 @@ from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
 from multiverse_jax.studies.study import Outcomes, Overrides
 
 K, PENALTY, DECAY = "multiverse.copies", "multiverse.penalty", "train.weight_decay"
+# For a config that has none.
+USUAL_DECAY = 5e-4
 # A change of rank, in percent, that still counts as stable.
 STABLE_WITHIN_PERCENT = 10
 _COPIES_FOR_REGULARISATION = 5
@@ -30,7 +32,7 @@ def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
 
 def over_regularisation(base: ConfigDict, scale: str) -> list[Overrides]:
     """Weight decay varies at k = 1 too, to show what it does without any copies."""
-    penalty, decay = base.multiverse.penalty or 3e-3, base.train.weight_decay or 5e-4
+    penalty, decay = base.multiverse.penalty or 3e-3, base.train.weight_decay or USUAL_DECAY
     copied = {**with_copies(base, _COPIES_FOR_REGULARISATION), PENALTY: penalty, DECAY: decay}
     return [
         *({**copied, PENALTY: penalty * factor} for factor in (0.25, 1, 4)),

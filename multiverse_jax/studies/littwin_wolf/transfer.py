@@ -8,7 +8,7 @@ from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import POSITIVE, Claim, within
 from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
 from multiverse_jax.studies.littwin_wolf.rank import K, with_copies
-from multiverse_jax.studies.study import Outcomes, Overrides, mean_and_range
+from multiverse_jax.studies.study import Outcomes, Overrides, mean_and_range, points_gained
 
 # The rows have different k, so k identifies them.
 ROWS = {1: "Conventional", 3: "k = 3", 5: "k = 5", 2: "k = p = 2"}
@@ -19,7 +19,9 @@ HARDLY_AFFECTED_POINTS = 1
 
 
 def rows(base: ConfigDict, scale: str) -> list[Overrides]:
-    hidden = TRUNKS[base.model.name].layer_names[-1], "embedding"
+    # A trunk that is already trained cannot take copies, which leaves Eq. 17's top two layers.
+    last = TRUNKS[base.model.name].layer_names[-1]
+    hidden = ("embedding", "head") if base.finetune.model else (last, "embedding")
     one, three, five = (with_copies(base, copies) for copies in (1, 3, 5))
     # The rows with the paper's largest gains come first.
     return [one, five, {**with_copies(base, 2), "multiverse.at": hidden}, three]
@@ -27,10 +29,8 @@ def rows(base: ConfigDict, scale: str) -> list[Overrides]:
 
 def _gain(outcomes: Outcomes, copies: int, name: str) -> list[float]:
     """For each seed, the points by which a row exceeds the conventional network."""
-    both = outcomes.keep(lambda trial: trial.values[K] in (1, copies))
-    return both.per_seed(
-        lambda seed: 100 * (seed.where({K: copies}).mean(name) - seed.where({K: 1}).mean(name))
-    )
+    row, conventional = (outcomes.where({K: k}).by_seed() for k in (copies, 1))
+    return points_gained(row, conventional, name)
 
 
 def claims(outcomes: Outcomes) -> list[Claim]:
