@@ -44,6 +44,7 @@ class Table:
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
+    caption: str = ""
 
     @property
     def numeric_columns(self) -> list[bool]:

@@ -102,7 +102,8 @@ def tables(outcomes: Outcomes) -> list[Table]:
         )
         for name, row in rows.items()
     ]
-    return [Table(header, body), tuning.search_table(outcomes)]
+    caption = f"The first row gives accuracies. {gains.table_caption('it')}"
+    return [Table(header, body, caption), tuning.search_table(outcomes)]
 
 
 def pictures(outcomes: Outcomes) -> list[Picture]:

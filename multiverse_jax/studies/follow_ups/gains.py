@@ -39,6 +39,13 @@ def gain_text(row: BySeed, reference: BySeed, measure: str) -> str:
     return mean_and_interval(gains) if gains else MISSING
 
 
+def table_caption(reference: str) -> str:
+    return (
+        f"Signed figures are points of accuracy gained over {reference} with the same seed, with "
+        "95% intervals over seeds. The rest are means over seeds."
+    )
+
+
 def gains_pictures(comparisons: Mapping[str, tuple[BySeed, BySeed]], over: str) -> list[Picture]:
     """A line for each (row, reference) that has a seed in common."""
     shown = {label: pair for label, pair in comparisons.items() if pair[0].keys() & pair[1].keys()}

@@ -93,7 +93,7 @@ def tables(outcomes: Outcomes) -> list[Table]:
         )
         for lead, (several, one) in comparisons.items()
     ]
-    return [Table(header, body)]
+    return [Table(header, body, gains.table_caption("k = 1"))]
 
 
 def pictures(outcomes: Outcomes) -> list[Picture]:
