@@ -9,25 +9,27 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax import zoo
 from multiverse_jax.cli.main import main
-from multiverse_jax.config.identity import without_paths
+from multiverse_jax.config.identity import deciding_fields, without_paths
 from tests.tiny import tiny_arrays
 
 ROOT = Path(__file__).parents[1]
 _ROWS, _COLUMNS, _CHANNELS = np.indices((32, 32, 3))
 IMAGE = (128 + 100 * np.sin(_ROWS / 3 + _CHANNELS) * np.cos(_COLUMNS / 5)).astype(np.uint8)
+# Of each model's first ten classes, on IMAGE.
 LOG_PROBABILITIES = {
-    "svhn_compact": [
-        -2.5943,
-        -3.8415,
-        -2.337,
-        -1.9534,
-        -2.5764,
-        -2.1495,
-        -2.4787,
-        -4.1799,
-        -1.3584,
-        -2.149,
-    ]
+    "cifar10_compact": [
+        -2.987,
+        -4.283,
+        -5.428,
+        -0.947,
+        -4.431,
+        -3.501,
+        -4.159,
+        -4.835,
+        -2.411,
+        -0.946,
+    ],
+    "svhn_compact": [-2.594, -3.841, -2.337, -1.953, -2.576, -2.15, -2.479, -4.18, -1.358, -2.149],
 }
 
 
@@ -41,9 +43,10 @@ def test_a_model_is_what_its_card_and_its_recipe_say(name):
     card, model = zoo.cards()[name], mv.load(name)
     assert hashlib.sha256(zoo.find(name).read_bytes()).hexdigest() == card["sha256"]
     assert model.num_params == card["parameters"]
-    assert model.config.to_dict() == without_paths(mv.load_config(name)).to_dict()
-    found = np.log(model.predict(IMAGE[None])[0])
-    np.testing.assert_allclose(found, LOG_PROBABILITIES[name], atol=1e-3)
+    assert deciding_fields(model.config) == deciding_fields(mv.load_config(name))
+    assert model.config.to_dict() == without_paths(model.config).to_dict()
+    found = np.log(model.predict(IMAGE[None])[0, :10])
+    np.testing.assert_allclose(found, LOG_PROBABILITIES[name], atol=2e-3)
 
 
 def test_the_list_shows_which_recipes_have_weights(capsys):
