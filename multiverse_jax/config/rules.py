@@ -74,8 +74,9 @@ def _steps(value: Any) -> tuple[int, ...]:
 
 
 def _classes(value: Any) -> tuple[int | str, ...]:
-    """Numbers, ranges of them and names. Only a comma ends a name."""
-    if isinstance(value, str) and not re.fullmatch(r"""[-\d\s,()\[\]"']*""", value):
+    """Numbers, ranges of them and names. Only a comma ends a name. In a list, text is a name."""
+    typed = isinstance(value, str)
+    if typed and not re.fullmatch(r"""[-\d\s,()\[\]"']*""", value):
         bracketed = re.fullmatch(r"\s*[(\[](.*)[)\]]\s*", value)
         cells = (bracketed[1] if bracketed else value).split(",")
         value = [cell.strip().strip("\"'") for cell in cells if cell.strip()]
@@ -83,7 +84,7 @@ def _classes(value: Any) -> tuple[int | str, ...]:
     names: set[str] = set()
     number = whole(0).convert
     for item in _items(value):
-        if isinstance(item, str) and not re.fullmatch(r"[-\d]+", item):
+        if isinstance(item, str) and not (typed and re.fullmatch(r"[-\d]+", item)):
             names.add(unicodedata.normalize("NFC", item))
             continue
         first, dash, last = str(item).partition("-")

@@ -27,7 +27,7 @@ def plan_classes(
 ) -> DecodePlan:
     """The test images of `classes`, or of every class if none is given.
 
-    For `tuning` it takes their training images, so that no choice is made on test images.
+    For `tuning` it takes their training images, or all their images if the data has no splits.
     """
     part = origin.source.parts["train"] if tuning else evaluation_part(origin)
     field = "tuning_classes" if tuning else "target_classes"

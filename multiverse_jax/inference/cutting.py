@@ -6,7 +6,7 @@ import numbers
 import numpy as np
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.data.inputs import as_images, refuse_unreadable
+from multiverse_jax.data.inputs import FileImages, as_images, refuse_unreadable
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.arrays import unit_rows
 from multiverse_jax.inference.model import Images, Model
@@ -27,7 +27,14 @@ def cut(model: Model, images: Images, dimensions: int, centred: bool = False) ->
         dimensions: At most the width of the embedding.
         centred: Whether to take away the mean embedding first, as PCA does.
     """
-    model, inputs = model.averaged(), as_images(images, model.preprocessing)
+    return cut_decoded(model, as_images(images, model.preprocessing), dimensions, centred)
+
+
+def cut_decoded(
+    model: Model, inputs: np.ndarray | FileImages, dimensions: int, centred: bool
+) -> Model:
+    """For images that have already been cropped and resized."""
+    model = model.averaged()
     width = model.params["head"]["kernel"].shape[1]
     if not (isinstance(dimensions, numbers.Integral) and 1 <= dimensions <= width):
         raise UserError(f"This embedding can be cut to 1 to {width} dimensions, not {dimensions}.")

@@ -51,7 +51,11 @@ class Setting:
 
 
 def pool_seeds(trials: Sequence[Trial]) -> list[Setting]:
-    fields = [field for field in varied_fields(trials) if field != "seed"]
+    starts = {trial.values["finetune.model"] for trial in trials}
+    # A trial that starts from another of the sweep has a start of its own for each seed.
+    own_starts = starts <= {"", *(str(trial.folder.path.absolute()) for trial in trials)}
+    seeded = ("seed", "finetune.model", "finetune.digest") if own_starts else ("seed",)
+    fields = [field for field in varied_fields(trials) if field not in seeded]
     settings = []
     for alike in grouped(trials, lambda trial: tuple(map(trial.values.get, fields))):
         values = {field: alike[0].values[field] for field in fields if field in alike[0].values}

@@ -7,7 +7,6 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
 from multiverse_jax.studies import eigen, follow_ups, littwin_wolf
 from multiverse_jax.studies.claims import Claim
 from multiverse_jax.studies.study import Outcomes
@@ -32,27 +31,9 @@ class Finding:
 
 
 def check_suits(name: str, config: ConfigDict, dataset: Dataset) -> None:
-    """Refuses a config whose runs would lack a figure that the study reads."""
-    data, widest, eigens = config.data, WIDEST_ANALYSED_EMBEDDING, list(eigen.STUDIES)
-    spectral = [*littwin_wolf.STUDIES, "controls", "leads"]
-    unseen = "unseen classes (--config.data.target_classes or --config.data.target_path)"
-    # The studies that have a need, whether it is met, and its name.
-    needs = (
-        (eigens, config.model.name == "recursive", "--config.model.name=recursive"),
-        (
-            [*eigens, "leads", "noise"],
-            not config.finetune.model,
-            "a config without finetune.model, which fixes the trunk",
-        ),
-        ([*eigens, "noise"], dataset.test, "a test split (--config.data.test_fraction)"),
-        (spectral, dataset.validation, "a validation split (--config.data.validation_fraction)"),
-        (spectral, config.model.embedding <= widest, f"model.embedding of at most {widest}"),
-        (["transfer", "leads"], dataset.target, unseen),
-        (["controls"], data.target_classes or data.target_path, unseen),
-    )
-    for studies, met, need in needs:
-        if name in studies and not met:
-            raise UserError(f"The study {name} needs {need}.")
+    for need in STUDIES[name].needs:
+        if not need.is_met(config, dataset):
+            raise UserError(f"The study {name} needs {need.name}.")
 
 
 def findings(folder: SweepFolder) -> list[Finding]:
@@ -61,7 +42,9 @@ def findings(folder: SweepFolder) -> list[Finding]:
     for key, own in members.items():
         name, _, base = key.partition("/")
         repeats = [each for other, each in members.items() if other.startswith(f"{name}/")]
-        label = (_difference(own, repeats) or base) if len(repeats) > 1 else ""
+        label = ""
+        if len(repeats) > 1:
+            label = _difference(own, repeats) or _ranges(own, repeats) or base
         outcomes = Outcomes(own)
         found.append(Finding(name, base, outcomes, STUDIES[name].claims(outcomes), label))
     return found
@@ -73,3 +56,18 @@ def _difference(own: Sequence[Trial], repeats: Sequence[Sequence[Trial]]) -> str
     inside = varied_fields(own)
     across = varied_fields([trial for repeat in repeats for trial in repeat])
     return ", ".join(f"{f}={values[f]}" for f in across if f in values and f not in inside)
+
+
+def _ranges(own: Sequence[Trial], repeats: Sequence[Sequence[Trial]]) -> str:
+    """The fields that the study varies, and that start from another value in some repeat."""
+    lowest = {
+        field: Outcomes(own).levels(field)[0]
+        for field in varied_fields(own)
+        if all(field in trial.values for repeat in repeats for trial in repeat)
+        and isinstance(own[0].values[field], float)
+    }
+    return ", ".join(
+        f"{field} from {value:g}"
+        for field, value in lowest.items()
+        if any(Outcomes(repeat).levels(field)[0] != value for repeat in repeats)
+    )

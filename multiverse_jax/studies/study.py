@@ -13,6 +13,7 @@ from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.inference.model import Model
 from multiverse_jax.reporting.page import Picture, Table
 from multiverse_jax.studies.claims import Claim
+from multiverse_jax.studies.needs import Need
 from multiverse_jax.sweeps import Trial
 
 Overrides = Mapping[str, Any]
@@ -90,6 +91,7 @@ class Study:
         design: From the base config and the scale ("laptop" or "paper"), one seed's trials.
         claims: Gets all trials.
         pictures: Gets the finished ones, if there are any. So does `tables`.
+        needs: What the config and its data must have, which is checked before anything runs.
         sequel: Further trials, which depend on the data or on results. It is asked again when
             those that it looked up have ended.
         probes: What to measure once training is over.
@@ -101,6 +103,7 @@ class Study:
     claims: Callable[[Outcomes], list[Claim]]
     pictures: Callable[[Outcomes], list[Picture]]
     tables: Callable[[Outcomes], list[Table]] = lambda outcomes: []
+    needs: Sequence[Need] = ()
     sequel: Callable[[Brief], Iterable[Overrides]] = lambda brief: ()
     probes: Callable[[Outcomes], Iterable[Probe]] = lambda outcomes: ()
     shows_all: bool = False

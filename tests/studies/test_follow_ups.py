@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.evaluation.verification import all_pairs_accuracy
 from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.reporting.settings import pool_seeds
 from multiverse_jax.storage import read_json, write_json
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.follow_ups import controls, noise
@@ -31,7 +33,8 @@ BEST = {
 
 def result_of(accuracy, rank=30):
     errors = {f"{split}_error": 0.4 for split in ("train", "validation", "test")}
-    return {"num_params": 9, "effective_rank": rank, **errors, **dict.fromkeys(MEASURES, accuracy)}
+    figures = {"num_params": 9, "effective_rank": rank, "mean_abs_cosine": 0.25}
+    return {**figures, **errors, **dict.fromkeys(MEASURES, accuracy)}
 
 
 class World:
@@ -75,8 +78,7 @@ def sweep(tmp_path, monkeypatch):
         base = mv.load_config("digits", SMALL | {"train.weight_decay": 5e-4} | settings)
         request.add_studies(base, [study], "laptop", {"seed": seeds})
         run_sweep(folder, request, world)
-        (finding,) = findings(folder)
-        return folder, request, finding
+        return folder, request, findings(folder)[-1]
 
     return run
 
@@ -86,7 +88,9 @@ def test_controls_tunes_off_the_target_and_then_compares_seed_by_seed(sweep):
     first, second = world.rounds
     searched = [config for config in first if config.data.tuning_classes]
     assert len(searched) == 3 * len(BEST)
-    assert {(c.data.tuning_classes, c.data.target_classes) for c in searched} == {((2, 6), (8, 9))}
+    assert {(c.data.tuning_classes, c.data.target_classes) for c in searched} == {
+        (("2", "6"), (8, 9))
+    }
     chosen = [
         ((c.multiverse.copies, c.head.cosine_scale > 0), c.train.weight_decay) for c in second
     ]
@@ -120,6 +124,35 @@ def test_a_method_waits_for_its_whole_search_and_passes_over_a_diverged_setting(
     assert "k = 1, tuned – – –" in cells
 
 
+def test_a_search_from_another_decay_is_labelled_by_it(sweep):
+    sweep("controls", World(), seeds=(0,))
+    folder, *_ = sweep("controls", World(), seeds=(0,), **{"train.weight_decay": 1e-4})
+    labels = {finding.label for finding in findings(folder)}
+    assert labels == {"train.weight_decay from 0.0005", "train.weight_decay from 0.0001"}
+
+
+def classes_named(tmp_path, names, images_each):
+    labels = np.arange(len(names) * (images_each + 2)) % len(names)
+    images = np.random.default_rng(0).integers(256, size=(len(labels), 8, 8, 1), dtype=np.uint8)
+    held = 2 * len(names)
+    arrays = {"x_train": images[held:], "y_train": labels[held:], "class_names": names}
+    np.savez(tmp_path / "own.npz", **arrays, x_val=images[:held], y_val=labels[:held])
+    return {"data.name": "custom", "data.path": tmp_path / "own.npz", "data.test_fraction": 0}
+
+
+def test_controls_tunes_on_classes_whose_names_look_like_ranges(sweep, tmp_path):
+    data = classes_named(tmp_path, ["1-2", "1-3", "1-4", "2024-02", "fox", "owl"], 3)
+    sweep("controls", world := World(), **data, **{"data.target_classes": "fox,owl"})
+    assert {config.data.tuning_classes for config in world.rounds[0]} == {(), ("1-3", "2024-02")}
+
+
+@pytest.mark.parametrize(("names", "images_each"), [("abcdxy", 1), ("abcxy", 3)])
+def test_controls_refuses_data_with_no_classes_to_tune_on(sweep, tmp_path, names, images_each):
+    data = classes_named(tmp_path, list(names), images_each)
+    with pytest.raises(mv.UserError, match="needs four classes besides the target's"):
+        sweep("controls", World(), **data, **{"data.target_classes": "x,y"})
+
+
 def test_leads_pairs_each_change_with_its_own_control(sweep, tmp_path):
     write_model(random_model(SMALL), tmp_path / "trained.safetensors")
     folder, _, finding = sweep("leads", world := World(tmp_path / "trained.safetensors"))
@@ -135,18 +168,22 @@ def test_leads_pairs_each_change_with_its_own_control(sweep, tmp_path):
     for config in world.rounds[1]:
         start = read_json(folder.config_file(config.finetune.model.rpartition("/")[2]))
         assert (start["seed"], start["multiverse"]["copies"]) == (config.seed, 1)
+    assert {len(setting.trials) for setting in pool_seeds(folder.trials())} == {2}
 
 
-def test_noise_compares_errors_at_one_level(sweep, monkeypatch):
-    errors = iter([0.5, 0.4, 0.7, 0.6, 0.5, 0.8])
+def test_noise_compares_errors_and_their_rise_at_one_level(sweep, monkeypatch):
+    errors = iter([(0.3, 0.5), (0.1, 0.4), (0.6, 0.7), (0.3, 0.6), (0.1, 0.5), (0.6, 0.8)])
 
     def measure(model, dataset):
-        return dict.fromkeys(map(str, noise.LEVELS), 0.3) | {"16": next(errors)}
+        return dict.fromkeys(map(str, noise.LEVELS), 0.3) | dict(
+            zip(("0", "16"), next(errors), strict=True)
+        )
 
     monkeypatch.setattr(noise, "errors_under_noise", measure)
     folder, _, finding = sweep("noise", world := World())
     assert {config.multiverse.at for config in world.rounds[0]} == {("conv1",)}
-    assert [claim.verdict for claim in finding.claims] == ["supported", "contradicted"]
+    expected = [[-10, -10], [10, 10], [20, 20], [-10, -10]]
+    np.testing.assert_allclose([claim.samples for claim in finding.claims], expected)
     assert "55.0% (50.0% to 60.0%)" in write_sweep_report(folder.path).read_text()
     sweep("noise", World())  # Nothing is measured twice: no errors are left.
 
@@ -168,5 +205,7 @@ def test_the_probes_measure_a_real_model(tiny_run):
     source = model.embed(dataset.train.images).astype(np.float64)
     directions = np.linalg.eigh(np.cov(source.T)).eigenvectors[:, -2:]
     reduced = (model.embed(dataset.target.images) - source.mean(axis=0)) @ directions
-    found = controls._after_pca(model, dataset, dimensions=2)["transfer_all_pairs_accuracy"]
+    # The images of a data set have had their crop.
+    cropping = replace(model, preprocessing=replace(model.preprocessing, crop=0.5))
+    found = controls._after_pca(cropping, dataset, dimensions=2)["transfer_all_pairs_accuracy"]
     assert found == pytest.approx(all_pairs_accuracy(reduced, dataset.target.labels))

@@ -1,6 +1,7 @@
 """Studies that go on from Littwin and Wolf: should copies be turned on, and where?"""
 
-from multiverse_jax.studies.follow_ups import controls, leads, noise
+from multiverse_jax.studies import needs
+from multiverse_jax.studies.follow_ups import controls, leads, noise, tuning
 from multiverse_jax.studies.study import Study
 
 STUDIES = {
@@ -10,6 +11,7 @@ STUDIES = {
         controls.claims,
         controls.pictures,
         controls.tables,
+        needs=(*needs.SPECTRUM, needs.TARGET, tuning.CLASSES_TO_SPARE),
         sequel=controls.tuned,
         probes=controls.probes,
         shows_all=True,
@@ -20,6 +22,7 @@ STUDIES = {
         leads.claims,
         leads.pictures,
         leads.tables,
+        needs=(needs.OWN_TRUNK, *needs.SPECTRUM, needs.TARGET),
         sequel=leads.on_a_trained_trunk,
         shows_all=True,
     ),
@@ -29,6 +32,7 @@ STUDIES = {
         noise.claims,
         noise.pictures,
         noise.tables,
+        needs=(needs.OWN_TRUNK, needs.TEST),
         probes=noise.probes,
     ),
 }

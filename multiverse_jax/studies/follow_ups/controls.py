@@ -7,13 +7,13 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.inference.assessment import Figures, assess
-from multiverse_jax.inference.cutting import MOST_IMAGES, cut
+from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
 from multiverse_jax.inference.model import Model
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import Claim
+from multiverse_jax.studies.copies import DECAY, with_copies
 from multiverse_jax.studies.follow_ups import gains, tuning
 from multiverse_jax.studies.follow_ups.tuning import COPIED, COSINE, PLAIN, SCALE, TUNING_CLASSES
-from multiverse_jax.studies.littwin_wolf.rank import DECAY, with_copies
 from multiverse_jax.studies.study import Brief, BySeed, Outcomes, Overrides, Probe
 
 CONVENTIONAL, PCA = "k = 1, untuned", "k = 1, tuned, then PCA"
@@ -37,12 +37,17 @@ def tuned(brief: Brief) -> Iterator[Overrides]:
 def probes(outcomes: Outcomes) -> Iterator[Probe]:
     for trial in _trials(outcomes, PLAIN).finished.trials:
         if rank := _matched_ranks(outcomes).get(trial.values["seed"]):
-            yield Probe(trial, f"pca_{rank}", functools.partial(_after_pca, dimensions=rank))
+            yield Probe(trial, _pca_key(rank), functools.partial(_after_pca, dimensions=rank))
+
+
+def _pca_key(dimensions: int) -> str:
+    return f"pca_{dimensions}"
 
 
 def _after_pca(model: Model, dataset: Dataset, dimensions: int) -> Figures:
     images = dataset.train.spread(MOST_IMAGES).images
-    return assess(cut(model, images, min(dimensions, len(images) - 1), centred=True), dataset)[0]
+    reduced = cut_decoded(model, images, min(dimensions, len(images) - 1), centred=True)
+    return assess(reduced, dataset)[0]
 
 
 def _decay(outcomes: Outcomes, row: str) -> float | None:
@@ -64,7 +69,7 @@ def _matched_ranks(outcomes: Outcomes) -> dict[int, int]:
 
 def _results(outcomes: Outcomes) -> dict[str, BySeed]:
     rows = {row: _trials(outcomes, row).by_seed() for row in _ROWS}
-    keys = {seed: f"pca_{rank}" for seed, rank in _matched_ranks(outcomes).items()}
+    keys = {seed: _pca_key(rank) for seed, rank in _matched_ranks(outcomes).items()}
     rows[PCA] = {seed: r[keys[seed]] for seed, r in rows[PLAIN].items() if keys.get(seed) in r}
     return rows
 

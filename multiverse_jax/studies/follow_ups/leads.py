@@ -7,8 +7,8 @@ from ml_collections import ConfigDict
 from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
 from multiverse_jax.reporting.page import Picture, Table
 from multiverse_jax.studies.claims import Claim
+from multiverse_jax.studies.copies import K, with_copies
 from multiverse_jax.studies.follow_ups import gains
-from multiverse_jax.studies.littwin_wolf.rank import K, with_copies
 from multiverse_jax.studies.study import Brief, BySeed, Outcomes, Overrides
 from multiverse_jax.sweeps import Trial
 

@@ -8,10 +8,10 @@ from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.scoring import score
 from multiverse_jax.models import TRUNKS
 from multiverse_jax.reporting import figures
-from multiverse_jax.reporting.page import Picture, Table
+from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import NEGATIVE, Claim
+from multiverse_jax.studies.copies import K
 from multiverse_jax.studies.curves import SEEDS_NOTE, draw_samples
-from multiverse_jax.studies.littwin_wolf.rank import K
 from multiverse_jax.studies.study import Outcomes, Overrides, Probe, mean_and_range, points_gained
 
 # Standard deviations of Gaussian noise, in the 255 levels of a pixel.
@@ -52,23 +52,37 @@ def _measured(outcomes: Outcomes) -> Outcomes:
 
 def claims(outcomes: Outcomes) -> list[Claim]:
     one, *others = (_measured(outcomes).where({K: k}).by_seed() for k in _COPIES)
-    return [
-        Claim(
-            f"{k} copies of the first layer lower the error on noisy images.",
-            f"Points of error added by the copies, under noise of {_JUDGED_AT} levels",
-            points_gained(copied, one, f"noise.{_JUDGED_AT}"),
-            NEGATIVE,
-        )
-        for k, copied in zip(_COPIES[1:], others, strict=True)
-    ]
+    found = []
+    for k, copied in zip(_COPIES[1:], others, strict=True):
+        clean, noisy = (points_gained(copied, one, f"noise.{n}") for n in (0, _JUDGED_AT))
+        found += [
+            Claim(
+                f"{k} copies of the first layer lower the error on noisy images.",
+                f"Points of error added by the copies, under noise of {_JUDGED_AT} levels",
+                noisy,
+                NEGATIVE,
+            ),
+            Claim(
+                f"With {k} copies, noise adds less to the error.",
+                "The same, less the points that they add without noise",
+                np.subtract(noisy, clean).tolist(),
+                NEGATIVE,
+            ),
+        ]
+    return found
 
 
 def tables(outcomes: Outcomes) -> list[Table]:
+    header = "Error under noise of", *map(str, LEVELS), "Mean |cosine| of the copies"
     body = [
-        (f"k = {k}", *(mean_and_range(group.figures(f"noise.{n}"), ".1%") for n in LEVELS))
+        (
+            f"k = {k}",
+            *(mean_and_range(group.figures(f"noise.{n}"), ".1%") for n in LEVELS),
+            f"{group.mean('mean_abs_cosine'):.3f}" if k > 1 else MISSING,
+        )
         for k, group in _measured(outcomes).split(K).items()
     ]
-    return [Table(("Error under noise of", *map(str, LEVELS)), body)] if body else []
+    return [Table(header, body)] if body else []
 
 
 def pictures(outcomes: Outcomes) -> list[Picture]:

@@ -7,9 +7,10 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.reporting.page import MISSING, Table
+from multiverse_jax.studies.copies import DECAY, USUAL_DECAY, K, with_copies
 from multiverse_jax.studies.follow_ups.gains import MEASURES, measures_in
 from multiverse_jax.studies.littwin_wolf import transfer
-from multiverse_jax.studies.littwin_wolf.rank import DECAY, USUAL_DECAY, K, with_copies
+from multiverse_jax.studies.needs import Need
 from multiverse_jax.studies.study import Brief, Outcomes, Overrides
 from multiverse_jax.sweeps import Trial
 
@@ -21,10 +22,16 @@ METHODS = (PLAIN, COSINE, *COPIED.values())
 _DECAY_FACTORS = (1, 3, 9)
 _MOST_TUNING_CLASSES = 100
 
+CLASSES_TO_SPARE = Need(
+    "four classes besides the target's with two training images each: two to tune on, two to train",
+    lambda config, dataset: config.data.tuning_classes or len(_paired_classes(dataset)) >= 4,
+)
+
 
 def methods(brief: Brief) -> list[Overrides]:
     # The scale grows with the number of classes, so that the right one can still stand out.
-    scale = round(math.sqrt(2) * math.log(len(brief.dataset.class_names)), 1)
+    classes = len(brief.dataset.class_names) + len(brief.config.data.tuning_classes)
+    scale = round(math.sqrt(2) * math.log(classes), 1)
     softmax = [{**row, SCALE: 0.0} for row in transfer.rows(brief.config, brief.scale)]
     return [*softmax, {**with_copies(brief.config, 1), SCALE: scale}]
 
@@ -45,10 +52,14 @@ def candidates(brief: Brief, method: Overrides) -> list[Overrides]:
 
 def spread_classes(dataset: Dataset) -> tuple[str, ...]:
     """A ninth of the training classes that can form a pair, evenly spaced."""
-    usable = np.flatnonzero(np.bincount(dataset.train.labels) > 1)
-    count = min(max(2, round(len(usable) / 9)), _MOST_TUNING_CLASSES, len(usable))
+    usable = _paired_classes(dataset)
+    count = min(max(2, round(len(usable) / 9)), _MOST_TUNING_CLASSES)
     places = (2 * np.arange(count) + 1) * len(usable) // (2 * count)
     return tuple(dataset.class_names[number] for number in usable[places])
+
+
+def _paired_classes(dataset: Dataset) -> np.ndarray:
+    return np.flatnonzero(np.bincount(dataset.train.labels) > 1)
 
 
 def best_decay(searched: Outcomes) -> float | None:

@@ -5,24 +5,18 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
+from multiverse_jax.config.fields import fields_for
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
+from multiverse_jax.studies.copies import DECAY, PENALTY, USUAL_DECAY, K, with_copies
 from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
 from multiverse_jax.studies.study import Outcomes, Overrides
 
-K, PENALTY, DECAY = "multiverse.copies", "multiverse.penalty", "train.weight_decay"
-# For a config that has none.
-USUAL_DECAY = 5e-4
 # A change of rank, in percent, that still counts as stable.
 STABLE_WITHIN_PERCENT = 10
 _COPIES_FOR_REGULARISATION = 5
 _RANKS = {"effective_rank": "as it is", "centred_effective_rank": "centred"}
-
-
-def with_copies(base: ConfigDict, copies: int) -> Overrides:
-    """Copies in the head, over an embedding, which a trunk without one is given."""
-    return {K: copies, "multiverse.at": ("head",), "model.embedding": base.model.embedding or 100}
 
 
 def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
@@ -32,7 +26,8 @@ def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
 
 def over_regularisation(base: ConfigDict, scale: str) -> list[Overrides]:
     """Weight decay varies at k = 1 too, to show what it does without any copies."""
-    penalty, decay = base.multiverse.penalty or 3e-3, base.train.weight_decay or USUAL_DECAY
+    penalty = base.multiverse.penalty or fields_for(base.model.name)[PENALTY].default
+    decay = base.train.weight_decay or USUAL_DECAY
     copied = {**with_copies(base, _COPIES_FOR_REGULARISATION), PENALTY: penalty, DECAY: decay}
     return [
         *({**copied, PENALTY: penalty * factor} for factor in (0.25, 1, 4)),

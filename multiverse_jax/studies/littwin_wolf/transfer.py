@@ -6,8 +6,8 @@ from multiverse_jax.models import TRUNKS
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import POSITIVE, Claim, within
+from multiverse_jax.studies.copies import K, with_copies
 from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
-from multiverse_jax.studies.littwin_wolf.rank import K, with_copies
 from multiverse_jax.studies.study import Outcomes, Overrides, mean_and_range, points_gained
 
 # The rows have different k, so k identifies them.
