@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax import make_config
 
-# One copy and a plain softmax: no other method of the `controls` study did better.
+# One copy and a plain softmax, which did best on classes held out of 0–89: see docs/results.md.
 SETTINGS = {
     "data.name": "cifar100",
     "data.target_classes": range(90, 100),
