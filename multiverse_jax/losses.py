@@ -3,7 +3,6 @@
 A kernel has shape (k, ..., outputs): k copies, each with a column w_j for every output j.
 """
 
-import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -31,7 +30,11 @@ def multiverse_loss(
     >>> round(float(multiverse_loss(jnp.zeros((3, 5, 2)), jnp.zeros(5, int))), 4)  # log 2
     0.6931
     """
-    chex.assert_shape(logits, (None, len(labels), None))
+    if logits.ndim != 3 or logits.shape[1] != len(labels):
+        raise UserError(
+            f"The logits must be (k, {len(labels)}, classes), as `MultiverseDense.each` gives "
+            f"them, not {logits.shape}."
+        )
     labels = jnp.broadcast_to(labels, logits.shape[:2])
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
     if smoothing:

@@ -44,6 +44,11 @@ def test_eq_3_and_its_gradient_match_numpy(float64):
     np.testing.assert_allclose(gradient, expected, atol=1e-12)
 
 
+def test_logits_without_copies_are_refused():
+    with pytest.raises(mv.UserError, match=r"\(k, 3, classes\).*each"):
+        mv.multiverse_loss(np.zeros((3, 4)), np.zeros(3, int))
+
+
 def test_a_penalty_without_the_kernel_is_refused():
     with pytest.raises(ValueError, match="kernel"):
         mv.multiverse_loss(np.zeros((2, 3, 4)), np.zeros(3, int), penalty=0.1)

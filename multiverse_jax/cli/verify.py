@@ -8,7 +8,7 @@ from multiverse_jax.cli import flags, inputs, output, runtime
 from multiverse_jax.config.rules import real
 from multiverse_jax.data.loading import load_target
 from multiverse_jax.data.target import refuse_overlap
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import UserError, listed
 from multiverse_jax.evaluation.verification import cosine_scores
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.inference.scoring import verify
@@ -115,4 +115,4 @@ def _measure(arguments: argparse.Namespace) -> None:
     }
     rows = [(title, f"{figures[key]:.4f}") for key, title in titles.items() if key in figures]
     accuracy = "{accuracy:.4f} ± {standard_error:.4f} on {pairs:,} pairs".format_map(figures)
-    output.print_table([("Accuracy", accuracy), *rows])
+    output.print_table([("Classes", listed(target.class_names)), ("Accuracy", accuracy), *rows])

@@ -1,5 +1,6 @@
 """Decides which stored images go into which split, with which labels and at what size."""
 
+import difflib
 import logging
 import re
 from collections.abc import Sequence
@@ -146,9 +147,11 @@ def checked_classes(
         else:
             found = [place for place, (first, last) in spans.items() if first <= key <= last]
         if len(found) != 1:
+            close = difflib.get_close_matches(key, names, n=1) if isinstance(key, str) else []
             raise UserError(
                 f"--config.data.{field} has {key!r}, but the classes of {origin.name} are "
                 f"{listed(names)}, and {'several' if found else 'none'} of them fit it."
+                + (f" Did you mean {close[0]!r}?" if close else "")
             )
         return found[0]
 

@@ -63,7 +63,7 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
 def _theorem_3_applies(model: Model) -> bool:
     """It needs a plain chain of linear maps and ReLUs, from the lowest layer with copies up."""
     trunk = model.classifier.trunk
-    shortcuts = getattr(trunk, "residual", False) and set(trunk.copies) & set(trunk.layer_names)
+    shortcuts = getattr(trunk, "residual", False) and trunk.copies
     return not (shortcuts or model.classifier.cosine_scale)
 
 

@@ -12,7 +12,7 @@ def max_pool(x: jax.Array, window: int, stride: int) -> jax.Array:
     """The maximum of each square window. Sizes round down. Of equal values the first counts."""
     if window == stride == 1:
         return x
-    if jax.default_backend() != "cpu" or min(x.shape[1:3]) < window or x.shape[0] == 0:
+    if min(x.shape[1:3]) < window or x.shape[0] == 0:
         return _reduce_window(x, window, stride)
     return _max_pool_by_winners(x, window, stride)
 
@@ -29,6 +29,9 @@ _max_pool_by_winners = jax.custom_jvp(_reduce_window, nondiff_argnums=(1, 2))
 def _max_pool_jvp(
     window: int, stride: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
+    # Asked only here, so that tracing a network for its shapes starts no backend.
+    if jax.default_backend() != "cpu":
+        return jax.jvp(lambda x: _reduce_window(x, window, stride), primals, tangents)
     (x,), (tangent,) = primals, tangents
     height, width = (size - window + 1 for size in x.shape[1:3])
     places = itertools.product(range(window), repeat=2)

@@ -87,8 +87,9 @@ def build_model(config: Any, num_classes: int) -> Classifier:
     copies: Mapping[str, int] = FrozenDict(
         dict.fromkeys(multiverse["at"] if count > 1 else (), count)
     )
+    in_trunk = FrozenDict({name: count for name in copies if name in trunk.layer_names})
     return Classifier(
-        trunk(**fields, copies=copies, convolution=train["convolution"]),
+        trunk(**fields, copies=in_trunk, convolution=train["convolution"]),
         num_classes,
         embedding_size,
         copies,
@@ -101,4 +102,10 @@ def build_model(config: Any, num_classes: int) -> Classifier:
 def variable_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Variables:
     """What `init` would return, as shapes and dtypes. It uses no device."""
     image = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
-    return jax.eval_shape(lambda image: model.init(jax.random.key(0), image), image)
+    plain = for_any_backend(model)
+    return jax.eval_shape(lambda image: plain.init(jax.random.key(0), image), image)
+
+
+def for_any_backend(model: Classifier) -> Classifier:
+    """Choosing a convolution path starts JAX's backend, which then holds the accelerator."""
+    return model.clone(trunk=model.trunk.clone(convolution="reference"))

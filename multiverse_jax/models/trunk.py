@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 from flax.core import FrozenDict
 
+from multiverse_jax.errors import UserError
 from multiverse_jax.layers import batch
 from multiverse_jax.layers.copies import Copy
 from multiverse_jax.layers.multiverse import MultiverseConv
@@ -32,6 +33,14 @@ class Trunk(nn.Module, kw_only=True):
     layer_names: ClassVar[tuple[str, ...]]
     # Width of the linear embedding that goes on top by default; 0 for none.
     default_embedding: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.copies, Mapping) or self.copies.keys() - set(self.layer_names):
+            raise UserError(
+                f"copies must map layers to their k, not {self.copies!r}. "
+                f"The layers are {', '.join(self.layer_names)}."
+            )
+        super().__post_init__()
 
     @classmethod
     def default_fields(cls) -> dict[str, Any]:

@@ -14,7 +14,7 @@ def depth_figure(errors: Mapping[int, float], trained: int, split: str) -> "Figu
     figure, axes = figures.new_figure("Layers at prediction time", title)
     axes.plot(list(errors), list(errors.values()), **figures.series(0))
     axes.axvline(trained, label=f"Trained with {trained}", **figures.GUIDE)
-    axes.set(ylim=(0, None))
+    axes.set(ylim=(0, 1.08 * max(errors.values()) or None))
     axes.locator_params("x", integer=True)
     figures.percent_axis(axes.yaxis)
     figures.add_legend(axes)

@@ -31,7 +31,7 @@ def spectrum_pictures(arrays: Mapping[str, np.ndarray], result: Mapping[str, Any
             "spectrum",
             covariance,
             "The covariance spectrum. The effective rank is the fewest uncentred eigenvalues that "
-            "hold 99.9% of their sum.",
+            "hold 99.9% of their sum. It cannot exceed the number of validation images.",
         ),
         Picture(
             "fisher_spectrum",

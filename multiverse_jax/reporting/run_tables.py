@@ -26,7 +26,7 @@ _HEADLINES = (
         "{transfer_accuracy:.2%} ± {transfer_standard_error:.2%} on {transfer_pairs:,} pairs",
     ),
     ("num_params", "Parameters", "{num_params:,}"),
-    ("effective_rank", "Effective rank", "{effective_rank:,}"),
+    ("effective_rank", "Effective rank", "{effective_rank:,}, on {validation_examples:,} images"),
     ("mean_abs_cosine", "Mean |cosine| of copies", "{mean_abs_cosine:.4f}"),
     ("path_agreement", "Any two paths agree on", "at least {path_agreement:.1%} of images"),
     ("best_step", "Weights from step", "{best_step:,} of {steps:,}"),

@@ -16,7 +16,7 @@ from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.pairs import draw_pairs
 from multiverse_jax.inference.model import Model
-from multiverse_jax.models.classifier import Classifier, build_model
+from multiverse_jax.models.classifier import Classifier, build_model, for_any_backend
 from multiverse_jax.training import capacity
 from multiverse_jax.training.feed import Feed, device_feed, stream_feed
 from multiverse_jax.training.finetuning import with_base_weights, with_features
@@ -69,7 +69,7 @@ def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
 
     It uses no device.
     """
-    model = build_model(config, len(dataset.class_names))
+    model = for_any_backend(build_model(config, len(dataset.class_names)))
     _check_sizes(config, dataset, model.trunk.smallest_image)
     image_shape, total_steps = dataset.preprocessing.image_shape, count_steps(config, dataset)
     return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))

@@ -39,3 +39,12 @@ def test_a_faint_pixel_adds_no_noise_to_a_bfloat16_gradient():
     faint = jnp.outer(jnp.linspace(1e-3, 2e-3, 50), jnp.array([1, 0, 0])).astype(jnp.bfloat16)
     gradient = jax.grad(lambda x: 0.7 * unit_length(x).sum())(faint)
     assert abs(gradient[:, 0]).max() < 1e-4 * abs(gradient[:, 1]).min()
+
+
+def test_other_backends_get_xlas_own_gradient(monkeypatch):
+    x = np.random.RandomState(0).normal(size=(2, 5, 5, 3)).astype(np.float32)
+    theirs = jax.grad(lambda x: nn.max_pool(x, (3, 3), (2, 2)).sum())(x)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    ours = jax.grad(lambda x: max_pool(x, 3, 2).sum())
+    assert "select_and_scatter" in str(jax.make_jaxpr(ours)(x))
+    np.testing.assert_array_equal(ours(x), theirs)

@@ -82,3 +82,9 @@ def test_gradient_is_finite_where_all_maps_are_off():
     logits, _, gradients = loss_and_gradients(problem, problem.params)
     np.testing.assert_allclose(logits, np.tile(problem.params["head"]["bias"], (4, 1)))
     chex.assert_tree_all_finite(gradients)
+
+
+@pytest.mark.parametrize("copies", [2, {"stak": 2}])
+def test_copies_that_name_no_layer_are_refused(copies):
+    with pytest.raises(mv.UserError, match="stem, stack"):
+        mv.RecursiveConvNet(8, 3, False, copies=copies)

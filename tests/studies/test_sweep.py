@@ -230,3 +230,14 @@ def test_each_gpu_or_core_gets_one_trial(monkeypatch):
         assert [
             slot[local.CORES_VARIABLE] for slot in local.slots("cpu", 1, workers, trials)
         ] == cores
+
+
+def test_choosing_trials_leaves_the_accelerator_to_them():
+    code = """
+import multiverse_jax as mv
+from multiverse_jax.studies.request import Request
+trials = [{}, {"multiverse.copies": 2}, {"finetune.model": "svhn_compact"}]
+print(len(Request().add(mv.load_config("custom", {"data.name": "digits"}), trials)))
+"""
+    unusable = os.environ | {"JAX_PLATFORMS": "none"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=unusable).strip() == b"3"
