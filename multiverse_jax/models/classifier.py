@@ -87,9 +87,9 @@ def build_model(config: Any, num_classes: int) -> Classifier:
     copies: Mapping[str, int] = FrozenDict(
         dict.fromkeys(multiverse["at"] if count > 1 else (), count)
     )
-    in_trunk = FrozenDict({name: count for name in copies if name in trunk.layer_names})
+    in_trunk = {name: count for name in copies if name in trunk.layer_names}
     return Classifier(
-        trunk(**fields, copies=in_trunk, convolution=train["convolution"]),
+        trunk(**fields, copies=FrozenDict(in_trunk), convolution=train["convolution"]),
         num_classes,
         embedding_size,
         copies,

@@ -108,6 +108,8 @@ def test_target_classes_go_by_name_and_numbered_folders_by_their_number(tmp_path
     assert load(tmp_path / "named", target_classes=(0, "sea lion")).class_names == ("bee", "yak")
     with pytest.raises(UserError, match="'emu', but the classes"):
         load(tmp_path / "named", target_classes=("ant", "emu"))
+    with pytest.raises(UserError, match="Did you mean 'yak'"):
+        load(tmp_path / "named", target_classes=("ant", "yakk"))
     samples.write_folder(tmp_path / "numbered", ["1", "2", "3", "10"])
     assert load(tmp_path / "numbered", target_classes=(1, 10)).class_names == ("2", "3")
 
