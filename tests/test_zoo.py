@@ -17,6 +17,18 @@ _ROWS, _COLUMNS, _CHANNELS = np.indices((32, 32, 3))
 IMAGE = (128 + 100 * np.sin(_ROWS / 3 + _CHANNELS) * np.cos(_COLUMNS / 5)).astype(np.uint8)
 # Of each model's first ten classes, on IMAGE.
 LOG_PROBABILITIES = {
+    "cifar100_embedding": [
+        -10.054,
+        -16.897,
+        -12.221,
+        -13.428,
+        -23.299,
+        -11.829,
+        -12.488,
+        -21.475,
+        -26.198,
+        -11.06,
+    ],
     "cifar10_compact": [
         -2.987,
         -4.283,
@@ -43,6 +55,7 @@ def test_a_model_is_what_its_card_and_its_recipe_say(name):
     card, model = zoo.cards()[name], mv.load(name)
     assert hashlib.sha256(zoo.find(name).read_bytes()).hexdigest() == card["sha256"]
     assert model.num_params == card["parameters"]
+    assert model.threshold == pytest.approx(card.get("threshold"), abs=1e-6)
     assert deciding_fields(model.config) == deciding_fields(mv.load_config(name))
     assert model.config.to_dict() == without_paths(model.config).to_dict()
     found = np.log(model.predict(IMAGE[None])[0, :10])
@@ -65,6 +78,13 @@ def test_the_first_example_of_the_readme(tmp_path, monkeypatch, capsys):
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], {})
     names = mv.load("svhn_compact").class_names
     assert capsys.readouterr().out.strip() == names[np.argmax(LOG_PROBABILITIES["svhn_compact"])]
+
+
+def test_the_embedding_gives_a_verdict(tmp_path, capsys):
+    Image.fromarray(IMAGE).save(file := str(tmp_path / "image.png"))
+    assert mv.load("cifar100_embedding").embed([file]).shape == (1, 32)
+    assert main(["verify", "cifar100_embedding", file, file]) == 0
+    assert capsys.readouterr().out.startswith("Same")
 
 
 def test_a_zoo_name_can_be_fine_tuned(tmp_path):
