@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.config.fields import COMMON_FIELDS, Field, convert, fields_for, flatten, nest
 from multiverse_jax.errors import UserError
 from multiverse_jax.models import TRUNKS
+from multiverse_jax.models.trunk import ABOVE_TRUNK
 
 Settings: TypeAlias = ConfigDict | Mapping[str, Any]
 
@@ -32,9 +33,9 @@ def merged_config(*settings: Settings) -> ConfigDict:
 def checked_config(*settings: Settings) -> ConfigDict:
     """A complete copy of a config whose fields also agree with each other."""
     config = merged_config(*settings)
-    if config.finetune.model and not {"embedding", "head"} >= set(config.multiverse.at):
+    if config.finetune.model and not set(ABOVE_TRUNK) >= set(config.multiverse.at):
         raise UserError("In fine-tuning, multiverse.at can name only the embedding and the head.")
-    layers = [*TRUNKS[config.model.name].layer_names, "embedding", "head"]
+    layers = [*TRUNKS[config.model.name].layer_names, *ABOVE_TRUNK]
     for layer in config.multiverse.at:
         if layer not in layers:
             raise UserError(

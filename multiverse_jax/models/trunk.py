@@ -16,6 +16,8 @@ from multiverse_jax.layers.multiverse import MultiverseConv
 # Layer name to the copy that it uses. A layer that is not named uses its averaged weights.
 CopyPath = Mapping[str, Copy]
 AVERAGED: CopyPath = FrozenDict()
+# The classifier's own layers, from the input up.
+ABOVE_TRUNK = ("embedding", "head")
 
 
 class Trunk(nn.Module, kw_only=True):
@@ -60,6 +62,11 @@ class Trunk(nn.Module, kw_only=True):
     def conv(
         self, name: str, x: jax.Array, features: int, size: int, path: CopyPath, **options: Any
     ) -> jax.Array:
+        if unknown := path.keys() - {*self.layer_names, *ABOVE_TRUNK}:
+            raise UserError(
+                f"path names {min(unknown)!r}, but the trunk's layers are "
+                f"{', '.join(self.layer_names)}."
+            )
         copies = self.copies.get(name, 1)
         layer = MultiverseConv(
             features, (size, size), copies, convolution=self.convolution, name=name, **options

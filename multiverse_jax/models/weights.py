@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from multiverse_jax.layers.copies import Copy
 from multiverse_jax.losses import mean_abs_cosine, orthogonality_penalty
-from multiverse_jax.models.trunk import Trunk
+from multiverse_jax.models.trunk import ABOVE_TRUNK, Trunk
 
 Params = Mapping[str, Any]
 
@@ -24,7 +24,7 @@ def layer_kernel(params: Params, layer: str) -> jax.Array:
 
 def kernels_in_order(params: Params, trunk: Trunk) -> list[jax.Array]:
     """The kernels that an image passes through, from the input up; a tied one at every depth."""
-    top = [params[name]["kernel"] for name in ("embedding", "head") if name in params]
+    top = [params[name]["kernel"] for name in ABOVE_TRUNK if name in params]
     return trunk.kernels_in_order(params["trunk"]) + top
 
 

@@ -88,3 +88,9 @@ def test_gradient_is_finite_where_all_maps_are_off():
 def test_copies_that_name_no_layer_are_refused(copies):
     with pytest.raises(mv.UserError, match="stem, stack"):
         mv.RecursiveConvNet(8, 3, False, copies=copies)
+
+
+def test_a_path_that_names_no_layer_is_refused():
+    trunk = mv.RecursiveConvNet(8, 3, copies={"stack": 2})
+    with pytest.raises(mv.UserError, match=r"stak.*stem, stack"):
+        trunk.init(jax.random.key(0), np.ones((1, 32, 32, 3), np.float32), path={"stak": 1})

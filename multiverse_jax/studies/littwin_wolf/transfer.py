@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from multiverse_jax.models import TRUNKS
+from multiverse_jax.models.trunk import ABOVE_TRUNK
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import POSITIVE, Claim, within
@@ -21,7 +22,7 @@ HARDLY_AFFECTED_POINTS = 1
 def rows(base: ConfigDict, scale: str) -> list[Overrides]:
     # A trunk that is already trained cannot take copies, which leaves Eq. 17's top two layers.
     last = TRUNKS[base.model.name].layer_names[-1]
-    hidden = ("embedding", "head") if base.finetune.model else (last, "embedding")
+    hidden = ABOVE_TRUNK if base.finetune.model else (last, "embedding")
     one, three, five = (with_copies(base, copies) for copies in (1, 3, 5))
     # The rows with the paper's largest gains come first.
     return [one, five, {**with_copies(base, 2), "multiverse.at": hidden}, three]
