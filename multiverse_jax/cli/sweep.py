@@ -176,6 +176,6 @@ def _print_summary(folder: SweepFolder, as_json: bool) -> None:
     for found, claim in claims:
         label = f" [{found.label}]" if found.label else ""
         rows.append((claim.verdict.capitalize(), claim.statement + label))
-    if any(len(claim.samples) < 2 for _, claim in claims):
+    if any(claim.interval is None for _, claim in claims):
         rows.append(("Note", "A claim is not resolved until two seeds or more are complete."))
     output.print_table([*rows, ("Table", str(folder.results_file)), ("Report", report)])

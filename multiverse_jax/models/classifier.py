@@ -107,5 +107,5 @@ def variable_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Var
 
 
 def for_any_backend(model: Classifier) -> Classifier:
-    """Choosing a convolution path starts JAX's backend, which then holds the accelerator."""
+    """With plain convolutions. Choosing a faster path starts, and so holds, JAX's backend."""
     return model.clone(trunk=model.trunk.clone(convolution="reference"))

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import replicated
-from multiverse_jax.models.classifier import build_model
+from multiverse_jax.models.classifier import build_model, for_any_backend, variable_shapes
 from multiverse_jax.training.plan import count_steps, make_plan
 from multiverse_jax.training.setup import Setup
 
@@ -34,10 +34,9 @@ def estimate_seconds(trials: Sequence[Setup]) -> float:
 
 
 def _operations(config: ConfigDict, dataset: Dataset) -> float:
-    model = build_model(config, len(dataset.class_names))
-    model = model.clone(trunk=model.trunk.clone(convolution="reference"))
+    model = for_any_backend(build_model(config, len(dataset.class_names)))
     image = jax.ShapeDtypeStruct((1, *dataset.preprocessing.image_shape), np.float32)
-    variables = jax.eval_shape(model.init, jax.random.key(0), image)
+    variables = variable_shapes(model, dataset.preprocessing.image_shape)
     lowered = jax.jit(model.apply).trace(variables, image).lower(lowering_platforms=("cpu",))
     return (lowered.cost_analysis() or {}).get("flops", 1.0)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from multiverse_jax.inference.model import Model
-from multiverse_jax.models.classifier import Classifier
+from multiverse_jax.models.classifier import Classifier, for_any_backend
 
 # "probabilities" (N, classes) and "embeddings" (N, D).
 Results = dict[str, Any]
@@ -17,8 +17,7 @@ Results = dict[str, Any]
 
 def program(model: Model) -> Callable[[jax.Array], Results]:
     """From uint8 images of the model's size, by plain operations that every runtime has."""
-    trunk = model.classifier.trunk.clone(convolution="reference")
-    classifier = model.classifier.clone(trunk=trunk)
+    classifier = for_any_backend(model.classifier)
     variables = jax.tree.map(jnp.asarray, model.variables)
 
     def results(module: Classifier, images: jax.Array) -> Results:

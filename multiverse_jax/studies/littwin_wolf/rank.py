@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.fields import fields_for
+from multiverse_jax.config.fields import COMMON_FIELDS
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
@@ -26,7 +26,7 @@ def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
 
 def over_regularisation(base: ConfigDict, scale: str) -> list[Overrides]:
     """Weight decay varies at k = 1 too, to show what it does without any copies."""
-    penalty = base.multiverse.penalty or fields_for(base.model.name)[PENALTY].default
+    penalty = base.multiverse.penalty or COMMON_FIELDS[PENALTY].default
     decay = base.train.weight_decay or USUAL_DECAY
     copied = {**with_copies(base, _COPIES_FOR_REGULARISATION), PENALTY: penalty, DECAY: decay}
     return [
