@@ -20,7 +20,7 @@ from benchmarks.agreement import check_agreement
 from benchmarks.comparisons import Method, against_pytorch, cost_of_change, matrix_product_rate
 from benchmarks.tables import markdown
 from multiverse_jax.cli import flags, runtime
-from multiverse_jax.config.rules import whole
+from multiverse_jax.rules import whole
 
 PARTS = ("train", "inference", "copies", "bfloat16")
 NETWORKS = ("recursive", "nin", "scratch")

@@ -22,7 +22,7 @@ from benchmarks.whole_run import bare_rate, step_rate
 from multiverse_jax.cli import runtime
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.training.plan import make_plan
+from multiverse_jax.training.compiled import compile_run
 from multiverse_jax.training.setup import Setup
 
 IMAGES, PEOPLE, DISTINCT_IMAGES = 494_414, 10_575, 2_000
@@ -64,13 +64,13 @@ def evict(cache: Path) -> None:
 
 
 def streamed_over_bare(config: ConfigDict, dataset: Dataset, calls: int) -> str:
-    plan, ratios = make_plan(Setup(config, dataset, None)), []
-    count = max(plan.runners)
+    compiled, ratios = compile_run(Setup(config, dataset, None)), []
+    count = max(compiled.runners)
     for repeat in range(3):
-        bare = bare_rate(plan, calls)
+        bare = bare_rate(compiled, calls)
         steps = range(repeat * calls * count, (repeat + 1) * calls * count, count)
-        with plan.feed(steps[0]) as feed:
-            ratios.append(step_rate(plan, lambda step: feed(step, count), steps) / bare)
+        with compiled.feed(steps[0]) as feed:
+            ratios.append(step_rate(compiled, lambda step: feed(step, count), steps) / bare)
     spread = f"{min(ratios):.2f}–{max(ratios):.2f}"
     return f"{statistics.median(ratios):.2f} ({spread}) of {bare:,.0f} images/s"
 

@@ -14,38 +14,38 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from multiverse_jax import api
 from multiverse_jax.cli import flags, runtime
 from multiverse_jax.config import checked_config
 from multiverse_jax.devices import replicated
+from multiverse_jax.training.compiled import CompiledRun, compile_run
 from multiverse_jax.training.loop import CALLS_IN_FLIGHT
-from multiverse_jax.training.plan import Plan, make_plan
+from multiverse_jax.training.run import run
 from multiverse_jax.training.setup import set_up
 from multiverse_jax.training.step import Batch, Metrics
 
 
-def step_rate(plan: Plan, batches: Callable[[int], Batch], steps: range) -> float:
+def step_rate(compiled: CompiledRun, batches: Callable[[int], Batch], steps: range) -> float:
     """Images a second of the compiled step alone, given the batches that start at each step."""
     count = steps.step
-    state = jax.device_put(plan.new_state(), replicated(plan.mesh))
-    state, _ = jax.block_until_ready(plan.runners[count](state, batches(steps[0])))
+    state = jax.device_put(compiled.new_state(), replicated(compiled.mesh))
+    state, _ = jax.block_until_ready(compiled.runners[count](state, batches(steps[0])))
     queued: collections.deque[Metrics] = collections.deque()
     started = time.perf_counter()
     for step in steps[1:]:
-        state, metrics = plan.runners[count](state, batches(step))
+        state, metrics = compiled.runners[count](state, batches(step))
         queued.append(metrics)
         if len(queued) > CALLS_IN_FLIGHT:
             jax.block_until_ready(queued.popleft())
     jax.block_until_ready(state)
-    return len(steps[1:]) * count * plan.order.batch_size / (time.perf_counter() - started)
+    return len(steps[1:]) * count * compiled.order.batch_size / (time.perf_counter() - started)
 
 
-def bare_rate(plan: Plan, calls: int) -> float:
+def bare_rate(compiled: CompiledRun, calls: int) -> float:
     """`step_rate` on one batch that is already on the devices."""
-    count = max(plan.runners)
-    with plan.feed(0) as feed:
+    count = max(compiled.runners)
+    with compiled.feed(0) as feed:
         batch = feed(0, count)
-    return step_rate(plan, lambda _: batch, range(0, calls * count, count))
+    return step_rate(compiled, lambda _: batch, range(0, calls * count, count))
 
 
 def main() -> None:
@@ -64,11 +64,11 @@ def main() -> None:
     data = {"x_train": images, "y_train": labels, "x_test": images[:128], "y_test": labels[:128]}
     with tempfile.TemporaryDirectory() as scratch:
         config = checked_config(flags.config_from(arguments), {"data.cache_dir": scratch})
-        plan = make_plan(set_up(config, data))
-        ratios, before = [], bare_rate(plan, 200)
+        compiled = compile_run(set_up(config, data))
+        ratios, before = [], bare_rate(compiled, 200)
         for repeat in range(arguments.repeats):
-            whole = api.run(config, f"{scratch}/{repeat}", data).result["images_per_second"]
-            after = bare_rate(plan, 200)
+            whole = run(config, f"{scratch}/{repeat}", data).result["images_per_second"]
+            after = bare_rate(compiled, 200)
             ratios.append(2 * whole / (before + after))
             print(f"bare {before:,.0f}, whole run {whole:,.0f}, bare {after:,.0f} images/s")
             before = after

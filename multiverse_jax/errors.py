@@ -12,6 +12,14 @@ class DivergedError(UserError):
     """The loss or the weights stopped being finite."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal, after saving a checkpoint."""
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        super().__init__(f"Stopped and saved at step {step:,}. The same command resumes.")
+        self.signal_number = signal_number
+
+
 @contextlib.contextmanager
 def explain_os_errors(action: str, remedy: str) -> Iterator[None]:
     """Turns a failure of the file system, such as a full disk, into a `UserError`."""

@@ -17,6 +17,8 @@ from multiverse_jax.errors import UserError, explain_os_errors
 
 logger = logging.getLogger(__name__)
 
+AnyPath = str | os.PathLike[str]
+
 DISK_REMEDY = "Free some space or mend the folder's permissions, then run the same command again."
 # What network and cloud drives answer.
 _LOCKS_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)

@@ -17,6 +17,7 @@ def shared_compilations(tmp_path_factory):
     """Many tests, and the processes that they start, compile the same tiny programs."""
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", folder)
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     with pytest.MonkeyPatch.context() as patch:
@@ -33,7 +34,7 @@ def private_cache(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_reports_after_training(monkeypatch):
     """Drawing takes longer than a tiny run does. `tiny_run` is set up first, and has its report."""
-    monkeypatch.setattr("multiverse_jax.api.write_run_report", lambda path: None)
+    monkeypatch.setattr("multiverse_jax.training.run.write_run_report", lambda path: None)
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax import api
 from multiverse_jax.config.identity import deciding_fields
 from multiverse_jax.runs import Identity
 from multiverse_jax.training import loop
+from multiverse_jax.training import run as running
 from tests.tiny import at_step, tiny_arrays
 
 
@@ -68,7 +68,7 @@ def test_tensorboard_gets_every_logged_figure(tiny_run):
 
 
 def test_a_finished_run_is_loaded_whatever_its_paths_and_intervals(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr(api, "fit", None)
+    monkeypatch.setattr(running, "fit", None)
     shutil.rmtree(finished.folder.checkpoints)
     moved, before = shutil.copy(finished.data_file, tmp_path / "moved.npz"), finished.contents()
     model = finished.train({"data.path": moved, "train.log_every": 1, "train.checkpoint_every": 2})

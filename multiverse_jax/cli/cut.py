@@ -6,10 +6,10 @@ import random
 from collections.abc import Sequence
 
 from multiverse_jax.cli import flags, inputs, output, runtime
-from multiverse_jax.config.rules import whole
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.inference.cutting import MOST_IMAGES, cut
 from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.rules import whole
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:

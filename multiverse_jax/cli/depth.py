@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Sequence
 
-from multiverse_jax import api
+import multiverse_jax as mv
 from multiverse_jax.cli import flags, inputs, output, runtime
-from multiverse_jax.config.fields import MOST_LAYERS
 from multiverse_jax.inference.scoring import score
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.depth import depth_figure
+from multiverse_jax.rules import MOST_LAYERS
 from multiverse_jax.storage import write_atomically
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = api.load(arguments.model)
+    model = mv.load(arguments.model)
     trained = model.config.model.get("layers", 1)
     depths = sorted(set(arguments.layers or range(1, min(2 * trained, MOST_LAYERS) + 1)))
     models = {depth: model.with_layers(depth) for depth in depths}

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from multiverse_jax.cli import flags, inputs, output, runtime
-from multiverse_jax.inference.exporting import FORMATS, export
+from multiverse_jax.exporting import FORMATS, export
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:

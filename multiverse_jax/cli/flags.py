@@ -8,14 +8,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, load_config
-from multiverse_jax.config.fields import fields_for
-from multiverse_jax.config.rules import Rule, real
 from multiverse_jax.inference.model import CopyRule
+from multiverse_jax.rules import COSINE as COSINE
+from multiverse_jax.rules import LAYERS, Rule
 from multiverse_jax.storage import user_path
 
 MODEL_HELP = "a run folder, a model file or a zoo name"
-LAYERS = fields_for("recursive")["model.layers"].rule
-COSINE = real("a cosine from -1 to 1", lambda x: -1 <= x <= 1)
 _OVERRIDE = "config."
 
 

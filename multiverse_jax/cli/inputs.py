@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from multiverse_jax import api
+import multiverse_jax as mv
 from multiverse_jax.cli import runtime
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.dataset import Split
@@ -18,7 +18,7 @@ from multiverse_jax.storage import read_json
 
 
 def model_from(arguments: argparse.Namespace) -> Model:
-    model = api.load(arguments.model)
+    model = mv.load(arguments.model)
     return model.with_layers(arguments.layers) if arguments.layers else model
 
 

@@ -1,8 +1,6 @@
 """`multiverse-jax COMMAND`: finds the command, and turns what it raises into an exit status."""
 
 import argparse
-import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -23,9 +21,8 @@ from multiverse_jax.cli import (
     train,
     verify,
 )
-from multiverse_jax.cli.output import notes_on_stderr
+from multiverse_jax.console import exit_status
 from multiverse_jax.errors import UserError
-from multiverse_jax.training.interrupts import Interrupted
 
 COMMANDS = {
     "train": train,
@@ -50,28 +47,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    with notes_on_stderr():
-        return _run(sys.argv[1:] if argv is None else argv)
+    status = exit_status(lambda: _run(sys.argv[1:] if argv is None else argv))
+    if status == 2:
+        cluster.leave_at_once(status)
+    return status
 
 
-def _run(argv: Sequence[str]) -> int:
-    try:
-        arguments = _parse(argv)
-        COMMANDS[arguments.command].run(arguments)
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        cluster.leave_at_once(2)
-        return 2
-    except Interrupted as interrupt:
-        print(interrupt, file=sys.stderr)
-        return 128 + interrupt.signal_number
-    except BrokenPipeError:  # As when the output goes through `head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    return 0
+def _run(argv: Sequence[str]) -> None:
+    arguments = _parse(argv)
+    COMMANDS[arguments.command].run(arguments)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

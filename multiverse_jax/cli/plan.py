@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 
 from multiverse_jax.cli import flags, output
-from multiverse_jax.config.rules import whole
 from multiverse_jax.errors import UserError
+from multiverse_jax.rules import whole
 from multiverse_jax.studies.sizing import Shape, Sizer
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from multiverse_jax.cli import flags, inputs, rows, runtime
-from multiverse_jax.config.rules import whole
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.inference.files import FileReader
 from multiverse_jax.inference.search import nearest
+from multiverse_jax.rules import whole
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:

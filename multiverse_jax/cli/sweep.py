@@ -14,10 +14,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from multiverse_jax.cli import flags, output, runtime
-from multiverse_jax.config.rules import POSITIVE, one_of, whole
 from multiverse_jax.errors import UserError
 from multiverse_jax.reporting.page import PAGE_NAME
 from multiverse_jax.reporting.settings import best_for_each_budget, grouped, pool_seeds
+from multiverse_jax.rules import POSITIVE, one_of, whole
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.estimate import estimate_seconds
 from multiverse_jax.studies.local import run_locally

@@ -5,11 +5,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from multiverse_jax import api
 from multiverse_jax.cli import cluster, flags, output, runtime
 from multiverse_jax.reporting.page import PAGE_NAME
 from multiverse_jax.reporting.run_tables import headline_table
 from multiverse_jax.training import hosts
+from multiverse_jax.training import run as running
 
 _FEW_IMAGES = 10_000
 
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     config = flags.config_from(arguments)
     runtime.start(arguments, config.data.cache_dir)
     with cluster.joined(arguments):
-        finished = api.run(config, arguments.workdir)
+        finished = running.run(config, arguments.workdir)
     if not hosts.is_primary():
         return
     if arguments.json:
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
         _print_summary(finished)
 
 
-def _print_summary(finished: api.FinishedRun) -> None:
+def _print_summary(finished: running.FinishedRun) -> None:
     result, folder = finished.result, finished.folder
     rows = list(headline_table(result).rows)
     if "transfer_threshold" in result:

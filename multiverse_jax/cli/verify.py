@@ -5,13 +5,13 @@ import logging
 from collections.abc import Sequence
 
 from multiverse_jax.cli import flags, inputs, output, runtime
-from multiverse_jax.config.rules import real
 from multiverse_jax.data.loading import load_target
 from multiverse_jax.data.target import refuse_overlap
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.evaluation.verification import cosine_scores
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.inference.scoring import verify
+from multiverse_jax.rules import real
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import user_path
 

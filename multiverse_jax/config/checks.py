@@ -52,6 +52,11 @@ def checked_config(*settings: Settings) -> ConfigDict:
     return config
 
 
+def stored_config(values: Mapping[str, Any]) -> ConfigDict:
+    """A config that a run folder, a sweep folder or a model file holds. It imports no trunk."""
+    return checked_config(values)
+
+
 def _unknown_field(name: str, trunk: str, fields: Mapping[str, Field]) -> str:
     if name.startswith("model."):
         own = ", ".join(field for field in fields if field.startswith("model."))

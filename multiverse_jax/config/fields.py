@@ -4,58 +4,22 @@ Runs are identified by how they differ from these defaults, so a released defaul
 Recipes are the place for better values.
 """
 
-import dataclasses
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.config import rules
-from multiverse_jax.config.rules import Rule, one_of, real, whole
+from multiverse_jax import rules
+from multiverse_jax.config.data_fields import DATA_FIELDS
 from multiverse_jax.errors import UserError
 from multiverse_jax.models import TRUNKS
 from multiverse_jax.models.recursive import STACK_INITS
-
-
-@dataclasses.dataclass(frozen=True)
-class Field:
-    default: Any
-    rule: Rule
-    affects_results: bool = True
-
-
-def _data_name(value: Any) -> str:
-    if not re.fullmatch(r"digits|svhn|cifar10|cifar100|custom|tfds:.+", str(value)):
-        raise ValueError(value)
-    return value
-
-
-_DATA_NAME = Rule("digits, svhn, cifar10, cifar100, custom or tfds:NAME", _data_name)
-# The data's digest stands for whatever a path leads to.
-_PATH = Field("", rules.PATH, affects_results=False)
+from multiverse_jax.rules import Field, one_of, whole
 
 COMMON_FIELDS = {
     "name": Field("run", rules.TEXT, affects_results=False),
     "seed": Field(0, whole(0)),
-    "data.name": Field("digits", _DATA_NAME, affects_results=False),
-    "data.path": _PATH,
-    "data.cache_dir": _PATH,
-    "data.extra": Field(False, rules.BOOLEAN),
-    "data.skip_damaged": Field(False, rules.BOOLEAN, affects_results=False),
-    "data.validation_fraction": Field(0.1, rules.FRACTION),
-    "data.test_fraction": Field(0.2, rules.FRACTION),
-    "data.train_limit": Field(0, whole(0)),
-    "data.image_size": Field(0, whole(0, 1024)),
-    "data.largest_size": Field(0, whole(0, 1024), affects_results=False),
-    "data.channels": Field(0, one_of(0, 1, 3)),
-    "data.crop": Field(1.0, real("a fraction above 0 and at most 1", lambda x: 0 < x <= 1)),
-    "data.standardize": Field("channel", one_of("channel", "image")),
-    "data.target_classes": Field((), rules.CLASSES),
-    "data.tuning_classes": Field((), rules.CLASSES),
-    "data.target_path": _PATH,
-    "data.target_crop": Field(0.0, real("a fraction from 0 to 1", lambda x: 0 <= x <= 1)),
-    "data.pairs": _PATH,
+    **DATA_FIELDS,
     "augment.flip": Field(False, rules.BOOLEAN),
     "augment.shift": Field(0, whole(0)),
     "model.name": Field("recursive", one_of(*TRUNKS)),
@@ -88,14 +52,12 @@ COMMON_FIELDS = {
     "train.log_every": Field(50, whole(1), affects_results=False),
 }
 
-# Layers are unrolled, so compilation time sets this limit.
-MOST_LAYERS = 128
 
 # The defaults of these are the trunks' own.
 _MODEL_RULES = {
     "embedding": whole(0, 10**6),
     "maps": whole(1, 10**6),
-    "layers": whole(1, MOST_LAYERS),
+    "layers": rules.LAYERS,
     "steps": rules.STEPS,
     "tied": rules.BOOLEAN,
     "residual": rules.BOOLEAN,

@@ -7,7 +7,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from multiverse_jax.config.checks import merged_config
-from multiverse_jax.config.fields import fields_for, flatten
+from multiverse_jax.config.fields import COMMON_FIELDS, fields_for, flatten
+
+
+def affects_results(name: str) -> bool:
+    """Whether a field counts in a run's identity. All the fields of a trunk do."""
+    return name not in COMMON_FIELDS or COMMON_FIELDS[name].affects_results
 
 
 def deciding_fields(config: ConfigDict) -> dict[str, Any]:
@@ -19,7 +24,7 @@ def deciding_fields(config: ConfigDict) -> dict[str, Any]:
     return {
         name: value
         for name, value in used_fields(config).items()
-        if fields[name].affects_results and value != fields[name].default
+        if affects_results(name) and value != fields[name].default
     }
 
 

@@ -14,15 +14,9 @@ class Split:
 
     images: np.ndarray  # uint8 (N, H, W, C), usually a read-only memory map
     labels: np.ndarray  # int32 (N,)
-    features: np.ndarray | None = None  # float32 (N, D), from a frozen trunk
 
     def __len__(self) -> int:
         return len(self.labels)
-
-    @property
-    def inputs(self) -> np.ndarray:
-        """What the classifier is given."""
-        return self.images if self.features is None else self.features
 
     def spread(self, most: int) -> "Split":
         """Up to `most` of the images, evenly spaced."""

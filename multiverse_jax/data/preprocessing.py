@@ -47,9 +47,7 @@ class Preprocessing(Geometry):
             raise ValueError(f'standardize must be "channel" or "image", not {self.standardize!r}')
 
     def apply(self, images: jax.Array | np.ndarray) -> jax.Array:
-        """Turns uint8 images (..., H, W, C) into standardised float32. Features (N, D) pass."""
-        if images.ndim == 2:
-            return jnp.asarray(images)
+        """Turns uint8 images (..., H, W, C) into standardised float32."""
         pixels = jnp.asarray(images).astype(jnp.float32) / 255
         if self.standardize == "image":
             mean = pixels.mean(axis=(-3, -2, -1), keepdims=True)

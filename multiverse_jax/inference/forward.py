@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from multiverse_jax.data.inputs import FileImages
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.devices import batch_mesh, replicated
+from multiverse_jax.inference.features import Features
 from multiverse_jax.layers.batch import BATCH_AXIS
 from multiverse_jax.models.classifier import Classifier, Variables
 from multiverse_jax.models.trunk import CopyPath
@@ -21,7 +22,7 @@ _SMALLEST_BATCH = 8
 LARGEST_BATCH = 1024
 
 # Images at the model's size, or its trunk's features of them.
-Inputs = np.ndarray | FileImages
+Inputs = np.ndarray | FileImages | Features
 # What to compute with a classifier from standardised inputs, along a path.
 Method = Callable[[Classifier, jax.Array, CopyPath], Any]
 
@@ -53,7 +54,8 @@ def forward_batches(
     method: Method,
 ) -> Iterator[Any]:
     """Yields what `method` gives, as NumPy arrays that hold each input once."""
-    if len(inputs.shape) == 2:
+    if isinstance(inputs, Features):
+        classifier, inputs = classifier.clone(takes_features=True), inputs.values
         variables = {"params": {n: p for n, p in variables["params"].items() if n != "trunk"}}
     size = _batch_size(len(inputs), math.prod(inputs.shape[1:-1]))
     mesh = batch_mesh(size, jax.local_devices())
@@ -89,9 +91,10 @@ def _jitted(
     classifier: Classifier, preprocessing: Preprocessing, mesh: Mesh, method: Method
 ) -> jax.stages.Wrapped:
     def forward(variables: Variables, inputs: jax.Array, path: CopyPath) -> Any:
+        x = inputs if classifier.takes_features else preprocessing.apply(inputs)
         # Accelerators round float32 products by default, which would blur spectra and ranks.
         with jax.default_matmul_precision("highest"):
-            return classifier.apply(variables, preprocessing.apply(inputs), path, method=method)
+            return classifier.apply(variables, x, path, method=method)
 
     whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
     return jax.jit(

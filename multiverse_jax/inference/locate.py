@@ -3,11 +3,11 @@
 import os
 
 from multiverse_jax import zoo
-from multiverse_jax.config.rules import HUB_PREFIX
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.inference import pretrained
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
+from multiverse_jax.rules import HUB_PREFIX
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import user_path
 

@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -54,6 +55,7 @@ class Model:
         preprocessing: The size of its input and how that is standardised.
         lineage: How it recognises its training data.
         threshold: The cosine above which two embeddings are of one class, if it had a target.
+        file: The model file that it was read from, if any.
     """
 
     config: ConfigDict
@@ -62,6 +64,7 @@ class Model:
     preprocessing: Preprocessing
     lineage: Lineage = dataclasses.field(default_factory=Lineage)
     threshold: float | None = None
+    file: Path | None = None
 
     def __repr__(self) -> str:
         return (
@@ -73,6 +76,11 @@ class Model:
     def classifier(self) -> Classifier:
         """The Flax module. It computes in float32, whatever the precision of training."""
         return build_model(self.config, len(self.class_names)).clone(dtype="float32")
+
+    @property
+    def files(self) -> list[Path]:
+        """What no output may replace."""
+        return [self.file] if self.file else []
 
     @property
     def params(self) -> Mapping[str, Any]:

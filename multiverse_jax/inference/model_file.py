@@ -64,4 +64,5 @@ def read_model(path: Path) -> Model:
         Preprocessing(**header["preprocessing"]),
         Lineage(**header["lineage"]),
         header["threshold"],
+        path.absolute(),
     )

@@ -14,6 +14,7 @@ from multiverse_jax.evaluation.verification import (
     pair_accuracy,
     roc,
 )
+from multiverse_jax.inference.features import inputs_of
 from multiverse_jax.inference.forward import with_each_head
 from multiverse_jax.inference.model import CopyRule, Model
 
@@ -45,7 +46,7 @@ def score(
     model: Model, split: Split, copies: CopyRule = "weights", keep_embeddings: bool = False
 ) -> Scores:
     columns, kept, done = [], [], 0
-    for embeddings, log_p in model.batches(split.inputs, copies):
+    for embeddings, log_p in model.batches(inputs_of(split), copies):
         labels = split.labels[done : done + len(log_p)]
         losses = -log_p[np.arange(len(labels)), labels]
         columns.append((log_p.argmax(axis=1), np.exp(log_p.max(axis=1)), losses))
@@ -65,7 +66,10 @@ def compare_paths(model: Model, split: Split) -> tuple[float, list[float]]:
     classes = np.concatenate(
         [
             np.concatenate(
-                [log_p.argmax(-1) for _, log_p in model.forward(split.inputs, path, with_each_head)]
+                [
+                    log_p.argmax(-1)
+                    for _, log_p in model.forward(inputs_of(split), path, with_each_head)
+                ]
             )
             for path in model.paths_under_head(MOST_COMPARED_PATHS)
         ],

@@ -19,7 +19,7 @@ Variables = Mapping[str, Any]
 
 
 class Classifier(nn.Module):
-    """Standardised images (N, H, W, C), or the trunk's features (N, D) of them, to logits.
+    """Standardised images (N, H, W, C) to logits.
 
     Attributes:
         trunk: Computes features. It holds the copies of its own layers.
@@ -29,6 +29,7 @@ class Classifier(nn.Module):
         dtype: What the trunk computes in. Weights, the embedding and the head stay as they are.
         frozen: Whether the trunk keeps its batch-norm statistics and drops nothing in training.
         cosine_scale: If above 0, the logits are this many times a cosine.
+        takes_features: Whether it is given the trunk's features (N, D) in place of images.
     """
 
     trunk: Trunk
@@ -38,6 +39,7 @@ class Classifier(nn.Module):
     dtype: str = "float32"
     frozen: bool = False
     cosine_scale: float = 0.0
+    takes_features: bool = False
 
     def setup(self) -> None:
         if self.embedding_size:
@@ -59,7 +61,7 @@ class Classifier(nn.Module):
 
     def embed(self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED) -> jax.Array:
         """The representation (N, D) that the head sees."""
-        features = images if images.ndim == 2 else self.features(images, train, path)
+        features = images if self.takes_features else self.features(images, train, path)
         return self.embedding(features, path.get("embedding")) if self.embedding_size else features
 
     def features(

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import replicated
 from multiverse_jax.models.classifier import build_model, for_any_backend, variable_shapes
-from multiverse_jax.training.plan import count_steps, make_plan
+from multiverse_jax.training.compiled import compile_run, count_steps
 from multiverse_jax.training.setup import Setup
 
 # Scoring an image costs about a third of training on it.
@@ -50,14 +50,14 @@ def _images(config: ConfigDict, dataset: Dataset) -> float:
 def _time(trial: Setup) -> tuple[float, float]:
     """Seconds to compile, and seconds for each image trained on."""
     started = time.perf_counter()
-    plan = make_plan(trial)
-    state = jax.device_put(plan.new_state(), replicated(plan.mesh))
-    compiling, count = time.perf_counter() - started, min(plan.runners)
-    with plan.feed(0) as feed:
+    compiled = compile_run(trial)
+    state = jax.device_put(compiled.new_state(), replicated(compiled.mesh))
+    compiling, count = time.perf_counter() - started, min(compiled.runners)
+    with compiled.feed(0) as feed:
         batch = feed(0, count)
     durations: list[float] = []
     while len(durations) < 2 or sum(durations[1:]) < _SECONDS_OF_TIMING:
         started = time.perf_counter()
-        state, _ = jax.block_until_ready(plan.runners[count](state, batch))
+        state, _ = jax.block_until_ready(compiled.runners[count](state, batch))
         durations.append(time.perf_counter() - started)
-    return compiling, float(np.median(durations[1:])) / (count * plan.order.batch_size)
+    return compiling, float(np.median(durations[1:])) / (count * compiled.order.batch_size)

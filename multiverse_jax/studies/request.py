@@ -16,7 +16,7 @@ from multiverse_jax.runs import Identity
 from multiverse_jax.studies.catalogue import STUDIES, check_suits
 from multiverse_jax.studies.study import Brief, Overrides
 from multiverse_jax.sweeps import SweepFolder, Trial
-from multiverse_jax.training.plan import check_feasible
+from multiverse_jax.training.compiled import check_feasible
 from multiverse_jax.training.setup import Setup, set_up
 
 MOST_TRIALS = 10_000

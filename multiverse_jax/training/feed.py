@@ -8,7 +8,6 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from multiverse_jax.data.batches import BatchOrder
-from multiverse_jax.data.dataset import Split
 from multiverse_jax.devices import replicated
 from multiverse_jax.training.step import STACKED, Batch
 
@@ -17,9 +16,9 @@ Feed = Callable[[int, int], Batch]
 
 
 @contextlib.contextmanager
-def device_feed(split: Split, order: BatchOrder, mesh: Mesh) -> Iterator[Feed]:
+def device_feed(data: Batch, order: BatchOrder, mesh: Mesh) -> Iterator[Feed]:
     """Only row numbers cross to the devices."""
-    data = jax.device_put({"image": split.inputs, "label": split.labels}, replicated(mesh))
+    data = jax.device_put(dict(data), replicated(mesh))
     sharding = NamedSharding(mesh, STACKED)
     gather = jax.jit(
         lambda data, rows: {name: array[rows] for name, array in data.items()},
@@ -33,7 +32,7 @@ def device_feed(split: Split, order: BatchOrder, mesh: Mesh) -> Iterator[Feed]:
 
 @contextlib.contextmanager
 def stream_feed(
-    split: Split, order: BatchOrder, mesh: Mesh, steps: range, read_ahead: int
+    data: Batch, order: BatchOrder, mesh: Mesh, steps: range, read_ahead: int
 ) -> Iterator[Feed]:
     """Grain reads ahead in threads, and each host reads only its own share of a batch."""
     import grain
@@ -42,7 +41,7 @@ def stream_feed(
 
     def read(step: int) -> Batch:
         rows = np.split(order.rows(step), jax.process_count())[jax.process_index()]
-        return {"image": split.inputs[rows], "label": split.labels[rows]}
+        return {name: array[rows] for name, array in data.items()}
 
     options = grain.ReadOptions(num_threads=4, prefetch_buffer_size=read_ahead)
     batches = iter(grain.MapDataset.source(steps).map(read).to_iter_dataset(options))

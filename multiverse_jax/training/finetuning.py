@@ -15,6 +15,7 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.config.fields import flatten
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.dataset import Dataset, Split
+from multiverse_jax.inference.features import FeaturedSplit
 from multiverse_jax.inference.forward import trunk_features
 from multiverse_jax.inference.locate import open_model
 from multiverse_jax.inference.model import Model
@@ -84,7 +85,7 @@ def with_features(dataset: Dataset, base: Model, config: ConfigDict) -> Dataset:
 
     def featured(name: str, split: Split) -> Split:
         features = np.memmap(folder / name, np.float32, "r").reshape(len(split), -1)
-        return dataclasses.replace(split, features=features)
+        return FeaturedSplit(split.images, split.labels, features=features)
 
     changes: dict[str, Any] = {name: featured(name, split) for name, split in splits.items()}
     return dataclasses.replace(dataset, **changes)

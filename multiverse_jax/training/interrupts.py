@@ -5,14 +5,6 @@ import threading
 from typing import Any, Self
 
 
-class Interrupted(KeyboardInterrupt):
-    """Training stopped on a signal, after saving a checkpoint."""
-
-    def __init__(self, signal_number: int, step: int) -> None:
-        super().__init__(f"Stopped and saved at step {step:,}. The same command resumes.")
-        self.signal_number = signal_number
-
-
 class StopRequest:
     """While entered, notes SIGINT and SIGTERM in `signal_number`. A second Ctrl-C stops at once."""
 

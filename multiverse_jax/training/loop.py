@@ -13,7 +13,7 @@ import numpy as np
 
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.devices import replicated
-from multiverse_jax.errors import DivergedError
+from multiverse_jax.errors import DivergedError, Interrupted
 from multiverse_jax.inference.forward import LARGEST_BATCH
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.scoring import compare_paths, score
@@ -21,10 +21,10 @@ from multiverse_jax.models.classifier import Variables
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.training import hosts
 from multiverse_jax.training.checkpoints import Checkpoints
+from multiverse_jax.training.compiled import CompiledRun
 from multiverse_jax.training.feed import Feed
-from multiverse_jax.training.interrupts import Interrupted, StopRequest
+from multiverse_jax.training.interrupts import StopRequest
 from multiverse_jax.training.monitor import Monitor
-from multiverse_jax.training.plan import Plan
 from multiverse_jax.training.progress import Progress, Snapshot
 from multiverse_jax.training.state import TrainState
 from multiverse_jax.training.step import Metrics
@@ -39,50 +39,57 @@ _CALLS_BETWEEN_POLLS_OF_HOSTS = 20
 _IMAGES_FOR_PATH_AGREEMENT = 512
 
 
-def fit(plan: Plan, folder: RunFolder) -> tuple[Model, Progress]:
+def fit(compiled: CompiledRun, folder: RunFolder) -> tuple[Model, Progress]:
     """Trains to the last step. Only the primary host knows which weights were chosen."""
     with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
-        snapshot = hosts.on_primary(lambda: checkpoints.restore(plan.template))
+        snapshot = hosts.on_primary(lambda: checkpoints.restore(compiled.template))
         if snapshot:
             logger.info("Resuming from step %s.", f"{snapshot.progress.step:,}")
         else:
-            state = _on_host(plan.new_state())
+            state = _on_host(compiled.new_state())
             snapshot = Snapshot(state, state.variables, Progress())
-        loop = _Loop(plan, checkpoints, snapshot)
-        if loop.progress.step < plan.total_steps:
+        loop = _Loop(compiled, checkpoints, snapshot)
+        if loop.progress.step < compiled.total_steps:
             loop.run(folder)
     return loop.model(loop.best), loop.progress
 
 
 class _Loop:
-    def __init__(self, plan: Plan, checkpoints: Checkpoints, snapshot: Snapshot) -> None:
-        self.plan, self.checkpoints = plan, checkpoints
-        self.state = jax.device_put(snapshot.state, replicated(plan.mesh))
+    def __init__(self, compiled: CompiledRun, checkpoints: Checkpoints, snapshot: Snapshot) -> None:
+        self.compiled, self.checkpoints = compiled, checkpoints
+        self.state = jax.device_put(snapshot.state, replicated(compiled.mesh))
         self.best, self.progress = snapshot.best, snapshot.progress
         self.monitor: Monitor | None = None
 
     def model(self, variables: Variables) -> Model:
-        dataset = self.plan.dataset
+        dataset = self.compiled.dataset
         return Model(
-            self.plan.config, variables, dataset.class_names, dataset.preprocessing, dataset.lineage
+            self.compiled.config,
+            variables,
+            dataset.class_names,
+            dataset.preprocessing,
+            dataset.lineage,
         )
 
     def run(self, folder: RunFolder) -> None:
-        plan, progress = self.plan, self.progress
-        per_epoch, per_checkpoint = plan.order.steps_per_epoch, plan.config.train.checkpoint_every
+        compiled, progress = self.compiled, self.progress
+        per_epoch, per_checkpoint = (
+            compiled.order.steps_per_epoch,
+            compiled.config.train.checkpoint_every,
+        )
         with contextlib.ExitStack() as stack:
             stop = stack.enter_context(StopRequest())
-            feed = stack.enter_context(plan.feed(progress.step))
+            feed = stack.enter_context(compiled.feed(progress.step))
             if hosts.is_primary():
-                self.monitor = Monitor(folder, progress.step, plan.total_steps)
+                self.monitor = Monitor(folder, progress.step, compiled.total_steps)
                 stack.callback(self.monitor.close)
                 self._compile_validation()
             started = time.perf_counter() - progress.seconds
-            while progress.step < plan.total_steps:
+            while progress.step < compiled.total_steps:
                 upcoming = [(progress.step // n + 1) * n for n in (per_epoch, per_checkpoint)]
-                self._step_until(min(*upcoming, plan.total_steps), feed, stop)
+                self._step_until(min(*upcoming, compiled.total_steps), feed, stop)
                 state = self._finite_state()
-                last = progress.step == plan.total_steps
+                last = progress.step == compiled.total_steps
                 if hosts.is_primary() and (last or progress.step % per_epoch == 0):
                     self._validate(state.variables)
                 progress.seconds = time.perf_counter() - started
@@ -102,8 +109,8 @@ class _Loop:
         poll_every = 1 if jax.process_count() == 1 else _CALLS_BETWEEN_POLLS_OF_HOSTS
         step, calls = self.progress.step, 0
         while step < end:
-            count = max(count for count in self.plan.runners if count <= end - step)
-            self.state, metrics = self.plan.runners[count](self.state, feed(step, count))
+            count = max(count for count in self.compiled.runners if count <= end - step)
+            self.state, metrics = self.compiled.runners[count](self.state, feed(step, count))
             queued.append(metrics)
             step, calls = step + count, calls + 1
             if len(queued) > CALLS_IN_FLIGHT:
@@ -124,14 +131,16 @@ class _Loop:
             if not self.monitor:
                 continue
             self.monitor.advance()
-            last = progress.step == self.plan.total_steps
-            if last or progress.step % self.plan.config.train.log_every == 0:
+            last = progress.step == self.compiled.total_steps
+            if last or progress.step % self.compiled.config.train.log_every == 0:
                 self._log(progress.take_means())
 
     def _log(self, figures: dict[str, float]) -> None:
         assert self.monitor
         step = self.progress.step
-        self.monitor.log({"step": step, "epoch": step / self.plan.order.steps_per_epoch, **figures})
+        self.monitor.log(
+            {"step": step, "epoch": step / self.compiled.order.steps_per_epoch, **figures}
+        )
 
     def _finite_state(self) -> TrainState:
         state = _on_host(self.state)
@@ -141,7 +150,7 @@ class _Loop:
 
     def _validate(self, variables: Variables) -> None:
         """Keeps the weights if they are the best so far, or the latest where there is no judge."""
-        progress, validation = self.progress, self.plan.dataset.validation
+        progress, validation = self.progress, self.compiled.dataset.validation
         if not validation:
             self.best, progress.best_step = variables, progress.step
             return
@@ -156,11 +165,11 @@ class _Loop:
 
     def _compile_validation(self) -> None:
         """Keeps that compilation out of the run's images a second."""
-        if validation := self.plan.dataset.validation:
-            _validation_figures(self.model(self.best), _sample(validation, LARGEST_BATCH))
+        if validation := self.compiled.dataset.validation:
+            _validation_figures(self.model(self.best), validation.spread(LARGEST_BATCH))
 
     def _diverged(self, step: int) -> DivergedError:
-        config = self.plan.config
+        config = self.compiled.config
         remedies = [f"lower train.learning_rate (now {config.train.learning_rate:g})"]
         if config.multiverse.copies > 1:
             remedies.append(f"lower multiverse.penalty (now {config.multiverse.penalty:g})")
@@ -177,14 +186,9 @@ def _validation_figures(model: Model, validation: Split) -> dict[str, float]:
     scores = score(model, validation)
     figures = {"validation_error": scores.error, "validation_loss": scores.loss}
     if model.classifier.copies:
-        sample = _sample(validation, _IMAGES_FOR_PATH_AGREEMENT)
+        sample = validation.spread(_IMAGES_FOR_PATH_AGREEMENT)
         figures["path_agreement"], _ = compare_paths(model, sample)
     return figures
-
-
-def _sample(split: Split, most: int) -> Split:
-    rows = np.linspace(0, len(split) - 1, min(most, len(split))).astype(int)
-    return Split(split.inputs[rows], split.labels[rows])
 
 
 def _on_host(tree: Any) -> Any:

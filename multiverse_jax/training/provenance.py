@@ -6,26 +6,26 @@ from typing import Any
 
 import jax
 
-from multiverse_jax.training.plan import Plan
+from multiverse_jax.training.compiled import CompiledRun
 
 _LIBRARIES = ("multiverse-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 # What JAX does with a float32 product unless told otherwise; TF32 needs Ampere or later.
 _DEFAULT_PRODUCTS = {"cpu": "float32", "gpu": "tensorfloat32 where supported", "tpu": "bfloat16"}
 
 
-def provenance(plan: Plan) -> dict[str, Any]:
-    precision = plan.config.train.precision
+def provenance(compiled: CompiledRun) -> dict[str, Any]:
+    precision = compiled.config.train.precision
     products = jax.config.values["jax_default_matmul_precision"] or _DEFAULT_PRODUCTS.get(
         jax.default_backend(), "default"
     )
     return {
         "precision": precision,
         "product_precision": products if precision == "float32" else precision,
-        "device": plan.mesh.local_devices[0].device_kind,
-        "device_count": plan.mesh.size,
+        "device": compiled.mesh.local_devices[0].device_kind,
+        "device_count": compiled.mesh.size,
         "host_count": jax.process_count(),
-        "image_shape": plan.dataset.preprocessing.image_shape,
-        "data_digest": plan.dataset.digest,
+        "image_shape": compiled.dataset.preprocessing.image_shape,
+        "data_digest": compiled.dataset.digest,
         "versions": {"python": platform.python_version()}
         | {name: _version(name) for name in _LIBRARIES},
     }

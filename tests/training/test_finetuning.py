@@ -9,7 +9,7 @@ import pytest
 import multiverse_jax as mv
 from multiverse_jax.inference.model_file import write_model
 from multiverse_jax.training import finetuning
-from multiverse_jax.training.plan import make_plan
+from multiverse_jax.training.compiled import compile_run
 from multiverse_jax.training.setup import set_up
 from tests.tiny import tiny_arrays
 
@@ -35,7 +35,7 @@ def test_a_frozen_trunk_stays_and_its_features_are_computed_once(tiny_run, tmp_p
     from_images = np.mean(model.predict(DATA["x_test"]).argmax(1) != DATA["y_test"])
     assert result["test_error"] == from_images < 0.5
     monkeypatch.setattr(finetuning, "trunk_features", None)
-    assert make_plan(set_up(config, DATA)).dataset.test.inputs.shape == (35, 64)
+    assert compile_run(set_up(config, DATA)).dataset.test.features.shape == (35, 64)
 
 
 def test_the_same_weights_at_another_depth_have_features_of_their_own(tiny_run, tmp_path):
@@ -49,12 +49,12 @@ def test_the_same_weights_at_another_depth_have_features_of_their_own(tiny_run, 
 
 
 def test_training_starts_from_the_base_and_moves_its_trunk(tiny_run):
-    plan = make_plan(set_up(config_from(tiny_run.folder.model_file), DATA))
-    base, state = mv.load(tiny_run.folder.path).averaged(), plan.new_state()
+    compiled = compile_run(set_up(config_from(tiny_run.folder.model_file), DATA))
+    base, state = mv.load(tiny_run.folder.path).averaged(), compiled.new_state()
     for part in ("trunk", "embedding"):
         jax.tree.map(np.testing.assert_array_equal, state.params[part], base.params[part])
-    with plan.feed(0) as feed:
-        state, _ = plan.runners[1](state, feed(0, 1))
+    with compiled.feed(0) as feed:
+        state, _ = compiled.runners[1](state, feed(0, 1))
     before, after = (m.params["trunk"]["stem"]["kernel"] for m in (base, state))
     assert 0 < np.abs(after - before).max() < 0.01
 

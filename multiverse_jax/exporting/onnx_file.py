@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.exporting.program import Results, any_batch, description, program
+from multiverse_jax.exporting.program import Results, any_batch, description, program
 from multiverse_jax.inference.model import Model
 
 # Those of ONNX 1.13, so that runtimes from 2023 on can load the file.
@@ -18,7 +18,7 @@ _OUTPUTS = ("probabilities", "embeddings")
 
 def to_bytes(model: Model) -> bytes:
     onnx, _ = _libraries()
-    from multiverse_jax.inference.exporting.onnx_graph import graph_of
+    from multiverse_jax.exporting.onnx_graph import graph_of
 
     def outputs(images: jax.Array) -> list[jax.Array]:
         results = program(model)(images)

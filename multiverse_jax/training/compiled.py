@@ -11,10 +11,11 @@ from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.batches import BatchOrder
-from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.pairs import draw_pairs
+from multiverse_jax.inference.features import FeaturedSplit
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Classifier, build_model, for_any_backend
 from multiverse_jax.training import capacity
@@ -22,11 +23,11 @@ from multiverse_jax.training.feed import Feed, device_feed, stream_feed
 from multiverse_jax.training.finetuning import with_base_weights, with_features
 from multiverse_jax.training.setup import Setup
 from multiverse_jax.training.state import TrainState, create_state
-from multiverse_jax.training.step import STACKED, make_train_step, on_mesh, steps_per_call
+from multiverse_jax.training.step import STACKED, Batch, make_train_step, on_mesh, steps_per_call
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class CompiledRun:
     """A run that is ready to start.
 
     Attributes:
@@ -53,10 +54,11 @@ class Plan:
         return with_base_weights(state, self.base) if self.base else state
 
     def feed(self, first_step: int) -> contextlib.AbstractContextManager[Feed]:
+        data = _examples(self.dataset.train)
         if not self.streamed:
-            return device_feed(self.dataset.train, self.order, self.mesh)
+            return device_feed(data, self.order, self.mesh)
         steps, read_ahead = range(first_step, self.total_steps), 8 + 2 * max(self.runners)
-        return stream_feed(self.dataset.train, self.order, self.mesh, steps, read_ahead)
+        return stream_feed(data, self.order, self.mesh, steps, read_ahead)
 
 
 def count_steps(config: ConfigDict, dataset: Dataset) -> int:
@@ -75,12 +77,12 @@ def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
     return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))
 
 
-def make_plan(setup: Setup) -> Plan:
+def compile_run(setup: Setup) -> CompiledRun:
     config, dataset, base = setup.config, setup.dataset, setup.base
     template = check_feasible(config, dataset)
     if base and config.finetune.freeze:
         dataset = with_features(dataset, base, config)
-    train, inputs = config.train, dataset.train.inputs
+    train, inputs = config.train, _examples(dataset.train)["image"]
     model, total_steps = build_model(config, len(dataset.class_names)), count_steps(config, dataset)
     balance = dataset.train.labels if train.balanced else None
     order = BatchOrder(len(dataset.train), train.batch_size, config.seed, balance)
@@ -91,7 +93,10 @@ def make_plan(setup: Setup) -> Plan:
     needed = 3 * capacity.tree_bytes(template)
     capacity.require_memory(needed, mesh, "This model", "Make it smaller, as with model.maps.")
 
-    step = on_mesh(make_train_step(config, model, total_steps, dataset.preprocessing.apply), mesh)
+    featured = isinstance(dataset.train, FeaturedSplit)
+    standardize = None if featured else dataset.preprocessing.apply
+    stepped = model.clone(takes_features=featured)
+    step = on_mesh(make_train_step(config, stepped, total_steps, standardize), mesh)
     state = jax.tree.map(lambda leaf: leaf.update(sharding=replicated(mesh)), template)
     stacked = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, STACKED))
     runners = {}
@@ -109,7 +114,14 @@ def make_plan(setup: Setup) -> Plan:
         "Lower train.batch_size, data.image_size or the model's size.",
     )
     streamed = _must_stream(train.feed, inputs.nbytes, used, mesh)
-    return Plan(config, dataset, base, order, total_steps, mesh, model, template, runners, streamed)
+    return CompiledRun(
+        config, dataset, base, order, total_steps, mesh, model, template, runners, streamed
+    )
+
+
+def _examples(split: Split) -> Batch:
+    inputs = split.features if isinstance(split, FeaturedSplit) else split.images
+    return {"image": inputs, "label": split.labels}
 
 
 def _check_sizes(config: ConfigDict, dataset: Dataset, smallest_image: int) -> None:

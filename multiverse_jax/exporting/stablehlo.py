@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from multiverse_jax.inference.exporting.program import Results, any_batch, description, program
+from multiverse_jax.exporting.program import Results, any_batch, description, program
 from multiverse_jax.inference.model import Model
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.exporting.onnx_graph import graph_of
 from multiverse_jax.inference import exporting
-from multiverse_jax.inference.exporting.onnx_graph import graph_of
 from tests.inference.random_models import IMAGES, NAMES, TIED, random_model
 
 

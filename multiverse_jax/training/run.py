@@ -1,4 +1,4 @@
-"""`train` and `load`: where the parts meet."""
+"""A whole run, from a config to a finished folder."""
 
 import contextlib
 import dataclasses
@@ -15,23 +15,20 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.data.survey import describe
 from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.inference.assessment import assess
-from multiverse_jax.inference.locate import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model, write_model
 from multiverse_jax.models.weights import count_params
 from multiverse_jax.reporting.run_report import write_run_report
 from multiverse_jax.runs import Identity, RunFolder
-from multiverse_jax.storage import read_json
+from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts
+from multiverse_jax.training.compiled import CompiledRun, compile_run
 from multiverse_jax.training.loop import fit
-from multiverse_jax.training.plan import Plan, make_plan
 from multiverse_jax.training.progress import Progress
 from multiverse_jax.training.provenance import provenance
 from multiverse_jax.training.setup import set_up
 
 logger = logging.getLogger(__name__)
-
-AnyPath = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,41 +38,10 @@ class FinishedRun:
     result: dict[str, Any]
 
 
-def train(
-    config: ConfigDict, workdir: AnyPath | None = None, data: Mapping[str, np.ndarray] | None = None
-) -> Model:
-    """Trains a model, or resumes its run, or loads it if the run is finished.
-
-    Args:
-        config: From `load_config`. It is not changed.
-        workdir: The run folder; by default `runs/NAME-DIGEST`.
-        data: Arrays to use in place of `config.data.name`: `x_train` (uint8, NHWC) and `y_train`,
-            and optionally `x_validation`, `y_validation`, `x_test`, `y_test` and `class_names`.
-
-    Raises:
-        UserError: With the cause and the remedy, for bad input or a full disk.
-        DivergedError: If the loss stops being finite.
-        KeyboardInterrupt: On Ctrl-C or SIGTERM, once a checkpoint is saved.
-    """
-    return run(config, workdir, data).model
-
-
-def load(path: AnyPath, convolution: str = "auto") -> Model:
-    """The model in a run folder or a model file, or the zoo's model of that name.
-
-    Args:
-        path: Only the model file is read, so the rest of a run folder need not be there.
-        convolution: "auto" for the fastest path on this backend, or "reference" for `lax.conv`.
-    """
-    model = open_model(path)
-    config = checked_config(model.config, {"train.convolution": convolution})
-    return dataclasses.replace(model, config=config)
-
-
 def run(
     config: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None = None
 ) -> FinishedRun:
-    """`train`, with the folder and the result as well."""
+    """Starts the run, resumes it, or finds it finished."""
     if isinstance(config, str | os.PathLike):
         raise UserError(f"train takes a config, not its name. Pass load_config({config!r}).")
     config = checked_config(
@@ -102,29 +68,29 @@ def run(
         )
         if (width := setup.base.config.model.embedding) not in (0, config.model.embedding):
             logger.info("Its embedding is left out; --config.model.embedding=%d keeps it.", width)
-    plan = make_plan(setup)
+    compiled = compile_run(setup)
     try:
-        return _train_in(folder, identity, plan)
+        return _train_in(folder, identity, compiled)
     except DivergedError:
         if hosts.is_primary():
             write_run_report(folder.path)
         raise
 
 
-def _train_in(folder: RunFolder, identity: Identity, plan: Plan) -> FinishedRun:
+def _train_in(folder: RunFolder, identity: Identity, compiled: CompiledRun) -> FinishedRun:
     with contextlib.ExitStack() as stack:
-        hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, plan.config)))
+        hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, compiled.config)))
         logger.info(
             "Training %s parameters for %s steps of %s images on %d %s device(s), in %s.",
-            f"{count_params(plan.template.params, plan.model.copies):,}",
-            f"{plan.total_steps:,}",
-            f"{plan.order.batch_size:,}",
-            plan.mesh.size,
-            plan.mesh.local_devices[0].device_kind,
+            f"{count_params(compiled.template.params, compiled.model.copies):,}",
+            f"{compiled.total_steps:,}",
+            f"{compiled.order.batch_size:,}",
+            compiled.mesh.size,
+            compiled.mesh.local_devices[0].device_kind,
             folder.path,
         )
-        model, progress = fit(plan, folder)
-        return hosts.on_primary(lambda: _finish(folder, plan, model, progress))
+        model, progress = fit(compiled, folder)
+        return hosts.on_primary(lambda: _finish(folder, compiled, model, progress))
 
 
 def _finished(folder: RunFolder, identity: Identity) -> FinishedRun | None:
@@ -143,17 +109,19 @@ def _finished(folder: RunFolder, identity: Identity) -> FinishedRun | None:
         return None
 
 
-def _finish(folder: RunFolder, plan: Plan, model: Model, progress: Progress) -> FinishedRun:
+def _finish(
+    folder: RunFolder, compiled: CompiledRun, model: Model, progress: Progress
+) -> FinishedRun:
     logger.info("Scoring the weights of step %s.", f"{progress.best_step:,}")
-    figures, arrays = assess(model, plan.dataset)
+    figures, arrays = assess(model, compiled.dataset)
     model = dataclasses.replace(model, threshold=figures.get("transfer_threshold"))
     write_model(model, folder.model_file)
     training = {
         "steps": progress.step,
         "best_step": progress.best_step,
         "seconds": progress.seconds,
-        "images_per_second": progress.step * plan.order.batch_size / progress.seconds,
+        "images_per_second": progress.step * compiled.order.batch_size / progress.seconds,
     }
-    folder.finish(figures | training | provenance(plan), arrays)
+    folder.finish(figures | training | provenance(compiled), arrays)
     write_run_report(folder.path)
     return FinishedRun(folder, read_model(folder.model_file), read_json(folder.result_file))

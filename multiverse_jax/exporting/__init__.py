@@ -9,9 +9,9 @@ import numpy as np
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.errors import UserError
+from multiverse_jax.exporting import onnx_file, stablehlo
+from multiverse_jax.exporting.program import Results
 from multiverse_jax.inference import model_file
-from multiverse_jax.inference.exporting import onnx_file, stablehlo
-from multiverse_jax.inference.exporting.program import Results
 from multiverse_jax.inference.model import Model
 from multiverse_jax.storage import replacing, user_path
 

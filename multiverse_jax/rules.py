@@ -10,9 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from multiverse_jax import zoo
+from multiverse_jax.errors import UserError
 from multiverse_jax.storage import user_path
 
 HUB_PREFIX = "hf:"
+# Layers are unrolled, so compilation time sets this limit.
+MOST_LAYERS = 128
 _MOST_IN_A_RANGE = 10**6
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -23,6 +26,20 @@ class Rule:
 
     expected: str
     convert: Callable[[Any], Any]
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The converted value of the field or argument `name`, or a `UserError`."""
+        try:
+            return self.convert(value)
+        except ValueError:
+            raise UserError(f"{name} must be {self.expected}, not {value!r}.") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    default: Any
+    rule: Rule
+    affects_results: bool = True
 
 
 def _require(condition: bool, value: Any) -> Any:
@@ -102,6 +119,8 @@ def _path(value: Any) -> str:
 POSITIVE = real("a number above 0", lambda number: number > 0)
 NON_NEGATIVE = real("a number, 0 or more", lambda number: number >= 0)
 FRACTION = real("a fraction from 0 to below 1", lambda number: 0 <= number < 1)
+COSINE = real("a cosine from -1 to 1", lambda number: -1 <= number <= 1)
+LAYERS = whole(1, MOST_LAYERS)
 BOOLEAN = Rule(
     "True or False",
     lambda value: _BOOLEANS[_require(str(value).lower() in _BOOLEANS, str(value).lower())],

@@ -1,0 +1,1 @@
+"""A function for each command, with plain arguments and a result to look at."""
