@@ -1,7 +1,11 @@
 """The exceptions that carry a message meant for the user."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
+
+# Controls, line breaks, changes of direction, and the bytes of names that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class UserError(ValueError):
@@ -29,13 +33,22 @@ def explain_os_errors(action: str, remedy: str) -> Iterator[None]:
         raise UserError(f"Cannot {action}: {error.strerror or error}. {remedy}") from error
 
 
+def printable(text: str) -> str:
+    r"""With the characters escaped that a terminal would act on, or that are not text.
+
+    >>> print(printable("é\x1b[2J\n"))
+    é\x1b[2J\n
+    """
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def listed(names: Sequence[str], most: int = 5) -> str:
     """
     >>> listed(["a", "b", "c"], most=2)
     'a, b and 1 more'
     """
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    return ", ".join(map(printable, names[:most])) + more
 
 
 def refuse_newer_format(what: object, found: int, known: int) -> None:

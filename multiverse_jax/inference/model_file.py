@@ -46,7 +46,7 @@ def read_model(path: Path) -> Model:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = (file.metadata() or {}).get(_METADATA_KEY)
             header = dict(json.loads(metadata)) if metadata else {}
-            arrays = file.get_tensors() if header else {}
+            arrays = {name: file.get_tensor(name) for name in file.keys() if header}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:
         raise UserError(
             f"{path} is damaged or is not a model file ({error}). "
