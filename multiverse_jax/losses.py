@@ -22,7 +22,8 @@ def multiverse_loss(
 
     Args:
         logits: (k, N, classes), from `MultiverseDense.each`.
-        labels: (N,) class numbers.
+        labels: Integers (N,), the class numbers; or floats (N, classes), each example's
+            probabilities, as mixup or a teacher gives them.
         kernel: (k, inputs, classes), the classifier's weights. Needed if `penalty` is not 0.
         penalty: λ.
         smoothing: The share of each target that is spread evenly over all classes.
@@ -35,8 +36,7 @@ def multiverse_loss(
             f"The logits must be (k, {len(labels)}, classes), as `MultiverseDense.each` gives "
             f"them, not {logits.shape}."
         )
-    labels = jnp.broadcast_to(labels, logits.shape[:2])
-    loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    loss = _cross_entropy(logits, jnp.asarray(labels)).mean()
     if smoothing:
         loss = (1 - smoothing) * loss - smoothing * jax.nn.log_softmax(logits).mean()
     if kernel is not None:
@@ -69,10 +69,25 @@ def mean_abs_cosine(kernel: jax.Array) -> jax.Array:
     return overlaps.sum() / max(copies * (copies - 1) * outputs, 1)
 
 
+def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """(k, N). The dtype says what the labels are, and their shape has to agree."""
+    _, count, classes = logits.shape
+    if jnp.issubdtype(labels.dtype, jnp.integer) and labels.shape == (count,):
+        numbers = jnp.broadcast_to(labels, logits.shape[:2])
+        return optax.softmax_cross_entropy_with_integer_labels(logits, numbers)
+    if jnp.issubdtype(labels.dtype, jnp.floating) and labels.shape == (count, classes):
+        return optax.softmax_cross_entropy(logits, jnp.broadcast_to(labels, logits.shape))
+    raise UserError(
+        f"The labels must be class numbers, as integers ({count},), or probabilities, as floats "
+        f"({count}, {classes}), not {labels.dtype} {labels.shape}."
+    )
+
+
 def _columns(kernel: jax.Array) -> jax.Array:
     if kernel.ndim < 3:
         raise UserError(f"A kernel needs the shape (copies, ..., outputs), not {kernel.shape}.")
-    return jnp.reshape(kernel, (len(kernel), -1, kernel.shape[-1]))
+    # Indexing also takes the array out of an NNX parameter.
+    return jnp.reshape(kernel[...], (kernel.shape[0], -1, kernel.shape[-1]))
 
 
 def _overlaps(columns: jax.Array) -> jax.Array:

@@ -28,6 +28,23 @@ def test_smoothing_spreads_a_share_of_the_target_over_all_classes(float64):
     assert mv.multiverse_loss(logits, labels, smoothing=0.2) == pytest.approx(expected, rel=1e-12)
 
 
+def test_soft_labels_match_numpy_when_there_are_as_many_classes_as_examples(float64):
+    random = np.random.default_rng(0)
+    logits, labels = random.normal(size=(3, 3, 3)), random.dirichlet(np.ones(3), 3)
+    targets, probabilities = 0.8 * labels + 0.2 / 3, equations.softmax(logits)
+    loss, gradient = jax.value_and_grad(mv.multiverse_loss)(logits, labels, smoothing=0.2)
+    np.testing.assert_allclose(loss, -(targets * np.log(probabilities)).sum(-1).mean())
+    np.testing.assert_allclose(gradient, (probabilities - targets) / 9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "labels", [np.eye(3, dtype=int), np.arange(3.0), np.ones((3, 1)), np.ones(3, bool)]
+)
+def test_labels_whose_dtype_and_shape_disagree_are_refused(labels):
+    with pytest.raises(mv.UserError, match=r"integers \(3,\).*floats \(3, 3\)"):
+        mv.multiverse_loss(np.zeros((3, 3, 3)), labels)
+
+
 def test_eq_3_and_its_gradient_match_numpy(float64):
     random = np.random.default_rng(1)
     features, kernel = random.normal(size=(6, 5)), random.normal(size=(3, 5, 4))

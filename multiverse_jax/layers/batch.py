@@ -54,8 +54,9 @@ class BatchNorm(nn.Module):
             std = jnp.sqrt(jnp.maximum(square - mean**2, 0) + self.epsilon)
             used = 1 if copy is None else (jnp.arange(self.copies) == copy)[:, None]
             for running, seen in ((means, mean), (stds, std)):
-                step = (1 - self.momentum) * used * (seen - running.value)
+                step = (1 - self.momentum) * used * (seen[None] - running.value)
                 running.value += step.astype(jnp.float32)
         else:
             mean, std = take_copy(means.value, copy), take_copy(stds.value, copy)
-        return ((values - mean) * (scale / std) + bias).astype(x.dtype)
+        mean, gain, bias = (jax.lax.broadcast_to_rank(v, x.ndim) for v in (mean, scale / std, bias))
+        return ((values - mean) * gain + bias).astype(x.dtype)

@@ -1,19 +1,18 @@
 """One kernel applied at several resolutions, with a scan for each."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import flax.linen as nn
 import jax
 
 from multiverse_jax.layers.batch import BatchNorm
-from multiverse_jax.layers.convolution import convolve
-from multiverse_jax.layers.copies import Copy, take_copy
+from multiverse_jax.layers.copies import Copy
+from multiverse_jax.layers.functions import UNROLLED, Weights, conv, take_weights
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
 from multiverse_jax.layers.multiverse import declare_weights
 from multiverse_jax.layers.pooling import max_pool
-
-Weights = tuple[jax.Array, ...]
 
 _OWN_VARIABLES: dict[str, Any] = {
     "variable_axes": {"params": 0, "batch_stats": 0},
@@ -43,8 +42,7 @@ class Step(nn.Module):
 
     @nn.compact
     def __call__(self, z: jax.Array, weights: Weights, copy: Copy) -> tuple[jax.Array, None]:
-        kernel, bias = (take_copy(array, copy).astype(z.dtype) for array in weights)
-        change = convolve(z, kernel, 1, self.convolution) + bias
+        change = conv(z, take_weights(weights, copy), convolution=self.convolution)
         if self.normalize:
             change = BatchNorm(self.copies, name="norm")(change, self.train, copy)
         return nn.relu(z + change if self.residual else change), None
@@ -62,16 +60,15 @@ def pyramid_stack(
 ) -> jax.Array:
     """Takes `steps[i]` steps at each resolution and halves the maps between, in a compact method.
 
-    The kernel under `name` has the shapes of `recursive_stack`'s, with L the sum of `steps`.
+    The kernel under `name` has the shapes of a `RecursiveStack`'s, with L the sum of `steps`.
     """
     untied = nn.vmap(_Kernel, in_axes=None, axis_size=sum(steps), **_OWN_VARIABLES)
     weights, first = (_Kernel if tied else untied)(z.shape[-1], copies, name=name)(), 0
     for stage, count in enumerate(steps, start=1):
         z = max_pool(z, 2, 2) if stage > 1 else z
-        own = weights if tied else tuple(array[first : first + count] for array in weights)
+        own = weights if tied else jax.tree.map(itemgetter(slice(first, first + count)), weights)
         in_axes = nn.broadcast if tied else 0, nn.broadcast
-        # Unrolled for the same reason as `recursive_stack`.
-        scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=0, **_OWN_VARIABLES)
+        scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=UNROLLED, **_OWN_VARIABLES)
         z, _ = scan(copies=copies, name=f"{name}_stage{stage}", **step_fields)(z, own, copy)
         first += count
     return z

@@ -11,7 +11,13 @@ from hypothesis import strategies as st
 from jax.sharding import Mesh, PartitionSpec
 
 from multiverse_jax import UserError
-from multiverse_jax.layers.convolution import convolve, fastest_path, patches, shifted
+from multiverse_jax.layers.convolution import (
+    choosing,
+    convolve,
+    fastest_path,
+    patches,
+    shifted,
+)
 from multiverse_jax.layers.convolution.chunks import join_batch, split_batch
 from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
@@ -92,6 +98,14 @@ def test_float32_is_within_rounding(path):
     assert_close(ours, theirs, 1e-5)
 
 
+@each_path
+@pytest.mark.parametrize("pool", [1, 2])
+def test_with_xlas_optimisations_on_as_users_have_them(path, pool, optimised):
+    arrays = typical(path, np.float32)
+    ours, theirs = (jax.jit(with_gradients(p, pool))(*arrays) for p in (path, reference))
+    assert_close(ours, theirs, 1e-5)
+
+
 @each_tuned_path
 def test_bfloat16_rounds_only_the_results(path):
     arrays = typical(path, jnp.bfloat16)
@@ -166,6 +180,18 @@ def test_choice_of_path(shape, kernel_shape, pool, expected):
     assert fastest_path("cpu", shape, kernel_shape, pool) is expected
     for backend in ("gpu", "tpu"):
         assert fastest_path(backend, shape, kernel_shape, pool) is reference
+
+
+def test_the_reference_can_be_asked_for_from_outside_even_past_a_kept_trace():
+    layer = jax.jit(lambda x, kernel: convolve(x, kernel, 1, "auto"))
+
+    def traces_to_lax_conv():
+        return "conv_general_dilated" in str(layer.trace(*typical(pointwise)).jaxpr)
+
+    assert not traces_to_lax_conv()
+    with choosing("reference"), choosing("auto"):
+        assert traces_to_lax_conv()
+    assert not traces_to_lax_conv()
 
 
 def test_an_unknown_convolution_is_refused():

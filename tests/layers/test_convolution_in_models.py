@@ -52,7 +52,7 @@ def test_no_gradient_has_a_convolution_in_a_loop(name, fields):
 
 
 @pytest.mark.parametrize("tied", [True, False])
-def test_recursive_net_agrees_with_the_reference_on_one_parameter_tree(tied, float64):
+def test_recursive_net_agrees_with_the_reference_on_one_parameter_tree(tied, float64, optimised):
     random = np.random.default_rng(0)
     images = random.standard_normal((3, 20, 24, 3))
     tuned, plain = (RecursiveConvNet(33, 2, tied, convolution=c) for c in ("auto", "reference"))

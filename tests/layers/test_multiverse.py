@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.layers.copies import identity, orthogonal_copies
+from multiverse_jax.layers.recursive import RecursiveStack
 from multiverse_jax.losses import mean_abs_cosine
 from tests import equations
 
@@ -33,6 +35,30 @@ def test_one_copy_each_copy_and_averaged_weights(layer, operation):
     assert mean_abs_cosine(kernel) < 1e-6
     with pytest.raises(mv.UserError, match="no copy 3"):
         layer.apply(variables, IMAGES, 3)
+
+
+@pytest.mark.parametrize(("strides", "pool"), [(2, 1), ((1, 3), 1), ((2, 1), 2)])
+def test_strides_are_those_of_flaxs_own_convolution(strides, pool):
+    layer = mv.MultiverseConv(4, (3, 2), pool=pool, use_bias=False, strides=strides)
+    variables = layer.init(KEY, IMAGES)
+    (kernel,) = jax.tree.leaves(variables)
+    plain = nn.Conv(4, (3, 2), strides, use_bias=False)
+    maps = plain.apply({"params": {"kernel": kernel[0]}}, IMAGES)
+    expected = nn.max_pool(maps, (pool, pool), (pool, pool))
+    np.testing.assert_allclose(layer.apply(variables, IMAGES), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_the_stack_alone_follows_its_equation(tied, float64):
+    stack, random = RecursiveStack(3, tied, copies=2), np.random.default_rng(0)
+    shapes = jax.eval_shape(stack.init, KEY, IMAGES)["params"]
+    assert shapes["kernel"].shape == (3,) * (not tied) + (2, 3, 3, 3, 3)
+    params = jax.tree.map(lambda leaf: random.normal(size=leaf.shape), shapes)
+    expected = z = IMAGES.astype(np.float64)
+    for depth in range(3):
+        kernel, bias = (params[name][... if tied else depth][1] for name in ("kernel", "bias"))
+        expected = np.maximum(0, bias + equations.convolve(expected, kernel))
+    np.testing.assert_allclose(stack.apply({"params": params}, z, 1), expected, atol=1e-10)
 
 
 def test_orthogonalising_keeps_the_scale_of_the_initialiser():

@@ -5,6 +5,7 @@ maximum of each `pool` × `pool` window of their "same" convolution.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import jax
 
@@ -13,16 +14,34 @@ from multiverse_jax.layers.convolution.direct import direct, pointwise, referenc
 from multiverse_jax.layers.convolution.patches import pooled_patches
 from multiverse_jax.layers.convolution.shifted import shifted_rows
 from multiverse_jax.layers.convolution.winograd import relative_cost, winograd
+from multiverse_jax.layers.pooling import max_pool
 
 ConvolutionPath = Callable[[jax.Array, jax.Array, int], jax.Array]
 
 
-def convolve(x: jax.Array, kernel: jax.Array, pool: int, convolution: str) -> jax.Array:
-    """A "same" convolution of (N, H, W, C), then the maximum of each `pool` × `pool` window."""
+# Unlike a plain variable, it is part of the key under which `jax.jit` keeps a trace.
+_only_reference = jax.make_user_context(default_value=False)
+
+
+def choosing(convolution: str) -> AbstractContextManager[None]:
+    """Within `choosing("reference")`, layers trace to `lax.conv` whatever their own field says."""
+    return _only_reference(wants_reference(convolution))
+
+
+def wants_reference(convolution: str) -> bool:
     if convolution not in ("auto", "reference"):
         raise UserError(f'convolution must be "auto" or "reference", not {convolution!r}.')
-    if convolution == "reference":
-        return reference(x, kernel, pool)
+    return convolution == "reference" or _only_reference.value
+
+
+def convolve(
+    x: jax.Array, kernel: jax.Array, pool: int, convolution: str, strides: tuple[int, int] = (1, 1)
+) -> jax.Array:
+    """A "same" convolution of (N, H, W, C), then the maximum of each `pool` × `pool` window."""
+    if wants_reference(convolution):
+        return reference(x, kernel, pool, strides)
+    if strides != (1, 1):
+        return max_pool(reference(x, kernel, 1, strides), pool, pool)
     return fastest_path(jax.default_backend(), x.shape, kernel.shape, pool)(x, kernel, pool)
 
 

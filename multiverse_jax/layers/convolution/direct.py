@@ -6,10 +6,12 @@ import jax
 from multiverse_jax.layers.pooling import max_pool
 
 
-def reference(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
+def reference(
+    x: jax.Array, kernel: jax.Array, pool: int, strides: tuple[int, int] = (1, 1)
+) -> jax.Array:
     """`lax.conv` and `reduce_window`: the definition, and the path of GPUs and TPUs."""
     y = jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, kernel, strides, "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
     return y if pool == 1 else nn.max_pool(y, (pool, pool), (pool, pool))
 
