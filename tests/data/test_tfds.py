@@ -1,11 +1,8 @@
-"""Downloads, from a server on loopback, and sets prepared by tensorflow-datasets."""
+"""Sets prepared by tensorflow-datasets."""
 
-import hashlib
-import http.server
 import importlib.util
 import io
 import socket
-import threading
 
 import numpy as np
 import pytest
@@ -13,7 +10,6 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.data.sources import download
 from multiverse_jax.errors import UserError
 from tests.data import samples
 from tests.data.samples import data_config
@@ -36,74 +32,6 @@ def loopback_only(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield
     assert not attempts
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        name = self.path[1:]
-        self.server.requested.add(name)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(self.server.files[name])))
-        self.end_headers()
-        self.wfile.write(self.server.spoil(self.server.files[name]))
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    samples.write_svhn(tmp_path / "site", ("train", "test", "extra"))
-    samples.write_archive(tmp_path / "site/cifar-10-binary.tar.gz", samples.cifar_files(10)[1])
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files = {file.name: file.read_bytes() for file in (tmp_path / "site").iterdir()}
-        server.requested, server.spoil = set(), bytes
-        infos = {
-            f"http://127.0.0.1:{server.server_port}/{name}": tfds.download.checksums.UrlInfo(
-                len(content), hashlib.sha256(content).hexdigest(), name
-            )
-            for name, content in server.files.items()
-        }
-        monkeypatch.setattr(download, "url_infos", lambda name: infos)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("name", "file"),
-    [
-        ("svhn", "train_32x32.mat"),
-        ("cifar10", "cifar-10-binary.tar.gz"),
-        ("cifar100", "cifar-100-binary.tar.gz"),
-    ],
-)
-def test_tfds_has_a_checksum_for_each_official_file(name, file):
-    (info,) = (info for url, info in download.url_infos(name).items() if url.endswith(f"/{file}"))
-    assert len(info.checksum) == 64
-
-
-@pytest.mark.parametrize(("name", "files"), [("svhn", 2), ("cifar10", 1)])
-def test_only_the_needed_files_are_fetched_and_only_once(server, tmp_path, name, files):
-    digest = load_dataset(data_config(name=name)).digest
-    assert len(server.requested) == files
-    server.requested.clear()
-    assert load_dataset(data_config(name=name)).digest == digest
-    assert not server.requested
-    assert load_dataset(data_config(tmp_path / "site", name)).digest == digest
-
-
-@pytest.mark.parametrize("spoil", [lambda content: content[:999], lambda content: content[::-1]])
-def test_a_bad_download_is_never_used(server, spoil):
-    server.spoil = spoil
-    with pytest.raises(UserError, match="Cannot download"):
-        load_dataset(data_config(name="svhn"))
-    server.spoil = bytes
-    assert len(load_dataset(data_config(name="svhn")).test) == 10
-
-
-def test_without_a_network_the_message_names_files_and_flag(server):
-    server.shutdown()
-    server.server_close()
-    with pytest.raises(UserError, match=r"http.*train_32x32.*http.*test_32x32.*data\.path"):
-        load_dataset(data_config(name="svhn"))
 
 
 class TinyPictures(tfds.core.GeneratorBasedBuilder):

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from multiverse_jax.data.cache import cached_folder
 from multiverse_jax.errors import UserError
 
 TFDS_NAMES = {"svhn": "svhn_cropped", "cifar10": "cifar10", "cifar100": "cifar100"}
-_CONNECT_SECONDS = 15
 
 logger = logging.getLogger(__name__)
 
@@ -34,33 +32,20 @@ def url_infos(name: str) -> dict[str, Any]:
 
 
 def _fetch(name: str, file: str, needed: Sequence[str], folder: Path) -> None:
-    import requests
-    import tensorflow_datasets as tfds
+    from multiverse_jax.data.sources.transfer import TransferError, transfer
 
     infos = url_infos(name)
     urls = {url.rpartition("/")[2]: url for url in infos}
-    scratch = folder / "scratch"
-    manager = tfds.download.DownloadManager(
-        download_dir=scratch, url_infos=infos, force_checksums_validation=True
-    )
-    logger.info("Downloading %s (%.0f MB).", urls[file], infos[urls[file]].size / 1e6)
+    info = infos[urls[file]]
+    # Beside the cache entry, whose lock guards it, so that it outlives a failure.
+    begun = folder.with_name(f"{file}.begun")
+    logger.info("Downloading %s (%.0f MB).", urls[file], info.size / 1e6)
     try:
-        # Without a network TFDS would retry for minutes, and it sets no time limit.
-        with requests.get(urls[file], stream=True, timeout=_CONNECT_SECONDS):
-            pass
-        Path(manager.download(urls[file])).rename(folder / file)
-    except tfds.download.download_manager.NonMatchingChecksumError as error:
-        raise _failed(file, "what arrived has the wrong checksum", urls, needed) from error
-    except tfds.download.DownloadError as error:
-        raise _failed(file, "the server refused", urls, needed) from error
-    except requests.RequestException as error:
-        raise _failed(file, "the connection failed", urls, needed) from error
-    shutil.rmtree(scratch)
-
-
-def _failed(file: str, reason: str, urls: dict[str, str], needed: Sequence[str]) -> UserError:
-    return UserError(
-        f"Cannot download {file}: {reason}. Try again, or put "
-        f"{' and '.join(urls[name] for name in needed)} in a folder and pass "
-        "--config.data.path=FOLDER."
-    )
+        transfer(urls[file], begun, int(info.size), info.checksum)
+    except TransferError as error:
+        raise UserError(
+            f"Cannot download {file}: {error}. Run the same command again, or put "
+            f"{' and '.join(urls[name] for name in needed)} in a folder and pass "
+            "--config.data.path=FOLDER."
+        ) from error
+    begun.replace(folder / file)
