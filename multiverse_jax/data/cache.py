@@ -7,6 +7,7 @@ import logging
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ CACHE_REMEDY = (
     "$MULTIVERSE_JAX_CACHE."
 )
 _MANIFEST = "manifest.json"
+_LAST_CHECK = "checked"
+_ALWAYS_CHECKED_BYTES = 64 << 20
+_SECONDS_BETWEEN_CHECKS = 7 * 24 * 3600
 # The coarsest clock among common file systems, FAT's.
 _CLOCK_TICK_NS = 2_000_000_000
 
@@ -110,21 +114,59 @@ def fingerprint(files: Sequence[str], root: Path) -> str:
 
 def _seal(folder: Path, content: Any) -> str:
     """Writes the manifest once the files are on the disk, so that a power cut loses both."""
-    sizes = {}
-    for file in folder.iterdir():
+    files = list(folder.iterdir())
+    for file in files:
         with file.open("r+b") as stream:
             os.fsync(stream.fileno())
-        sizes[file.name] = file.stat().st_size
-    text = json.dumps({"sizes": sizes, "content": content})
+    manifest = {
+        "sizes": {file.name: file.stat().st_size for file in files},
+        "checksums": {file.name: _checksum(file) for file in files},
+        "content": content,
+    }
+    text = json.dumps(manifest | {"digest": digest_of(manifest)})
     (folder / _MANIFEST).write_text(text)
+    (folder / _LAST_CHECK).write_text(_stamp(files))
     return text
 
 
 def _intact_manifest(folder: Path) -> dict[str, Any] | None:
-    try:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        manifest = dict(json.loads((folder / _MANIFEST).read_bytes()))
         sizes = manifest["sizes"]
-        intact = all((folder / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, ValueError, KeyError):
-        return None
-    return manifest if intact else None
+        # An entry that release 0.1.0 made, such as a download, has only its sizes to go by.
+        intact = manifest.keys() == {"sizes", "content"} or (
+            manifest.pop("digest") == digest_of(manifest) and _checksums_hold(folder, manifest)
+        )
+        if intact and all((folder / name).stat().st_size == size for name, size in sizes.items()):
+            return manifest
+    return None
+
+
+def _checksums_hold(folder: Path, manifest: dict[str, Any]) -> bool:
+    """Small files are read every time, and large ones if they were touched or are due."""
+    stamp = _stamp([folder / name for name in manifest["sizes"]])
+    note = folder / _LAST_CHECK
+    due = not note.exists() or note.read_bytes() != stamp.encode()
+    for name, size in manifest["sizes"].items():
+        read = due or size <= _ALWAYS_CHECKED_BYTES
+        if read and _checksum(folder / name) != manifest["checksums"][name]:
+            return False
+    if due:
+        # The note only saves time, so a read-only cache does without it.
+        with contextlib.suppress(OSError):
+            note.write_text(stamp)
+    return True
+
+
+def _stamp(files: Sequence[Path]) -> str:
+    """Changes when a file is written to, and also with time, for damage that leaves no trace."""
+    times = [(stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files)]
+    return digest_of(times, time.time() // _SECONDS_BETWEEN_CHECKS)
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -66,6 +66,7 @@ class Dataset:
     """Everything a run reads. `digest` identifies the decoded content, wherever it came from.
 
     `train_hashes` has 64 bits for each training image, by which `evaluate` recognises it later.
+    `warnings` tell of what may spoil training or its scores, such as duplicates.
     """
 
     train: Split
@@ -78,4 +79,4 @@ class Dataset:
     lineage: Lineage
     train_hashes: np.ndarray
     stored_sizes: str = ""
-    duplicates: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

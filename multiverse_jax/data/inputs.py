@@ -1,22 +1,20 @@
 """Whatever a user hands to a model, as its uint8 input."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from multiverse_jax.data.images import (
-    Encoded,
+    AnyImage,
     Problems,
     decode_image,
     decode_images,
-    fit_image,
     list_problems,
-    upright,
 )
-from multiverse_jax.data.pixels import check_pixels, fit_pixels
+from multiverse_jax.data.pixels import check_pixels
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.errors import UserError
 
@@ -24,7 +22,7 @@ from multiverse_jax.errors import UserError
 class FileImages:
     """Files that are decoded a slice at a time. One that fails is black, and is in `problems`."""
 
-    def __init__(self, files: Sequence[Encoded], geometry: Geometry) -> None:
+    def __init__(self, files: Sequence[AnyImage], geometry: Geometry) -> None:
         self.files, self.geometry = files, geometry
         self.shape = (len(files), *geometry.image_shape)
         self.problems: Problems = {}
@@ -39,21 +37,35 @@ class FileImages:
 
 
 def as_images(images: Any, geometry: Geometry) -> np.ndarray | FileImages:
-    """(N, H, W, C) from an array, paths or Pillow images."""
-    if isinstance(images, str | os.PathLike | Image.Image):
-        images = [images]
-    if not hasattr(images, "shape") or np.asarray(images).dtype.kind in "UO":
-        items = list(images)
-        if all(isinstance(item, str | os.PathLike | bytes) for item in items):
-            return FileImages(items, geometry)
-        return np.stack([_one_image(item, geometry) for item in items])
-    return _fit_array(np.asarray(images), geometry)
+    """(N, H, W, C) from an array, or from one or many paths, Pillow images, open files or bytes."""
+    if is_pixel_array(images):
+        return _fit_array(np.asarray(images), geometry)
+    if not is_picture(images) and not isinstance(images, Iterable):
+        raise UserError(
+            f"Give images as paths, arrays, Pillow images or open files, not as {images!r:.40}."
+        )
+    items = [images] if is_picture(images) else list(images)
+    if all(isinstance(item, str | os.PathLike | bytes) for item in items):
+        return FileImages(items, geometry)
+    return np.stack([_one_image(item, geometry) for item in items])
+
+
+def is_picture(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike | bytes | Image.Image) or hasattr(item, "read")
+
+
+def is_pixel_array(images: Any) -> bool:
+    """An array of any library will do, but not one that holds paths or objects."""
+    return hasattr(images, "shape") and np.asarray(images).dtype.kind not in "UO"
+
+
+def refuse_unreadable(inputs: np.ndarray | FileImages) -> None:
+    if isinstance(inputs, FileImages) and inputs.problems:
+        raise UserError(f"Cannot read {list_problems(inputs.problems.values())}")
 
 
 def _one_image(item: Any, geometry: Geometry) -> np.ndarray:
-    if isinstance(item, Image.Image):
-        return fit_image(upright(item), geometry)
-    if isinstance(item, str | os.PathLike | bytes):
+    if is_picture(item):
         return decode_image(item, geometry)
     return _fit_array(np.asarray(item)[None], geometry)[0]
 
@@ -66,9 +78,6 @@ def _fit_array(array: np.ndarray, geometry: Geometry) -> np.ndarray:
         )
     if array.shape[1:] != geometry.image_shape or array.dtype != np.uint8:
         array = check_pixels(array, "The array of images")
-    return fit_pixels(array, geometry)
-
-
-def refuse_unreadable(inputs: np.ndarray | FileImages) -> None:
-    if isinstance(inputs, FileImages) and inputs.problems:
-        raise UserError(f"Cannot read {list_problems(inputs.problems.values())}")
+    if array.shape[1:] == geometry.image_shape and geometry.crop == 1:
+        return array
+    return decode_images(list(array), geometry)[0]

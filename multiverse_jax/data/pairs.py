@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from multiverse_jax.errors import UserError, explain_os_errors
+from multiverse_jax.data.text_files import read_text
+from multiverse_jax.errors import UserError
 
 _FOLDS = 10
 _FORMAT = "A pair is NAME NUMBER NUMBER, or NAME NUMBER NAME NUMBER."
@@ -29,11 +30,7 @@ class NamedPair:
 
 def read_pairs(path: Path) -> tuple[list[NamedPair], np.ndarray]:
     """The pairs in a file, and the fold of each."""
-    with explain_os_errors(f"read the pairs file {path}", "Check the path."):
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    text = read_text(path)
     counts: list[int] = []
     pairs: list[NamedPair] = []
     for number, line in enumerate(text.splitlines(), 1):

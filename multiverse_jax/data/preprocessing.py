@@ -1,6 +1,7 @@
 """How a picture becomes the network's input. This travels in the model file."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,23 +9,53 @@ import numpy as np
 
 # One grey level. A smaller deviation means a flat image or channel, which is not amplified.
 MIN_DEVIATION = 1 / 255
+FITS = ("crop", "pad", "stretch")
+FULL_RANGE = (0, 65535)
 
 
 @dataclasses.dataclass(frozen=True)
 class Geometry:
-    """The shape of decoded images, and the central fraction of each side that is kept."""
+    """The shape of decoded images, and how a picture is brought to it.
+
+    Attributes:
+        crop: The central fraction of each side that is kept.
+        fit: For a picture of another aspect: "crop" it, "pad" it with black, or "stretch" it.
+        pixel_range: The levels of a 16-bit file that become black and white.
+    """
 
     height: int
     width: int
     channels: int
     crop: float = 1.0
+    _: dataclasses.KW_ONLY
+    fit: str = "crop"
+    pixel_range: tuple[int, int] = FULL_RANGE
+
+    def __post_init__(self) -> None:
+        # JSON gives lists back, which cannot be hashed.
+        object.__setattr__(self, "pixel_range", tuple(self.pixel_range))
+        if self.fit not in FITS:
+            raise ValueError(f"fit must be one of {', '.join(FITS)}, not {self.fit!r}")
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    @property
+    def geometry(self) -> "Geometry":
+        """Without what a subclass adds."""
+        return Geometry(*self.image_shape, self.crop, fit=self.fit, pixel_range=self.pixel_range)
 
-@dataclasses.dataclass(frozen=True)
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, without `fit` and `pixel_range` at their defaults.
+
+        Model files and the identities of fine-tuned runs go by this, and so stay as 0.1.0 had them.
+        """
+        defaults = {"fit": "crop", "pixel_range": FULL_RANGE}.items()
+        return dict(item for item in dataclasses.asdict(self).items() if item not in defaults)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Preprocessing(Geometry):
     """A geometry and a standardisation, by "channel" or by "image".
 
@@ -40,11 +71,15 @@ class Preprocessing(Geometry):
     std: tuple[float, ...] = (1.0,)
 
     def __post_init__(self) -> None:
-        # JSON gives lists back, which cannot be hashed.
+        super().__post_init__()
         object.__setattr__(self, "mean", tuple(map(float, self.mean)))
         object.__setattr__(self, "std", tuple(map(float, self.std)))
         if self.standardize not in ("channel", "image"):
             raise ValueError(f'standardize must be "channel" or "image", not {self.standardize!r}')
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.to_dict().items())
+        return f"Preprocessing({fields})"
 
     def apply(self, images: jax.Array | np.ndarray) -> jax.Array:
         """Turns uint8 images (..., H, W, C) into standardised float32."""

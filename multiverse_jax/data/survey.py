@@ -1,14 +1,14 @@
 """What a user should know about their images before training on them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.data.decoded import Decoded
-from multiverse_jax.data.sources.source import Origin
-from multiverse_jax.errors import listed
+from multiverse_jax.data.decoding import Decoded
+from multiverse_jax.data.sources.source import Source
+from multiverse_jax.errors import listed, printable
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def describe(dataset: Dataset, balanced: bool) -> None:
     """Logs the classes, counts and sizes, and warns of what would spoil training or its scores."""
     names = dataset.class_names
     counts = np.bincount(dataset.train.labels, minlength=len(names))
-    each = [f"{name} {count:,}" for name, count in zip(names, counts, strict=True)]
+    each = [f"{printable(name)} {count:,}" for name, count in zip(names, counts, strict=True)]
     logger.info("Data: %s.", summarize(dataset))
     logger.info("Training images by class: %s.", listed(each, _CLASSES_SHOWN))
     if dataset.stored_sizes:
@@ -49,11 +49,11 @@ def describe(dataset: Dataset, balanced: bool) -> None:
             each[smallest],
             each[largest],
         )
-    for finding in dataset.duplicates:
+    for finding in dataset.warnings:
         logger.warning("%s.", finding)
 
 
-def find_duplicates(data: Decoded, origin: Origin) -> tuple[str, ...]:
+def find_duplicates(data: Decoded, source: Source) -> tuple[str, ...]:
     """A sentence each on identical images in two splits, and in two classes, if there are any."""
     splits = list(data.splits)
     hashes = np.concatenate([data.image_hashes(split) for split in splits])
@@ -65,7 +65,7 @@ def find_duplicates(data: Decoded, origin: Origin) -> tuple[str, ...]:
     def name(row: int) -> str:
         split = splits[split_of[row]]
         first = np.argmax(split_of == split_of[row])
-        file = _file(origin, split, data.source_rows(split)[row - first])
+        file = _file(source, split, data.source_rows(split)[row - first])
         return file or f"a {split} image of {data.class_names[labels[row]]}"
 
     kinds: Mapping[str, np.ndarray] = {
@@ -75,15 +75,14 @@ def find_duplicates(data: Decoded, origin: Origin) -> tuple[str, ...]:
     findings = []
     for where, values in kinds.items():
         if len(rows := np.flatnonzero(values != values[original])):
-            example = f"{name(original[rows[0]])} and {name(rows[0])}"
+            example = printable(f"{name(original[rows[0]])} and {name(rows[0])}")
             findings.append(f"{len(rows):,} identical image(s) {where}, such as {example}")
     return tuple(findings)
 
 
-def _file(origin: Origin, split: str, row: int) -> str:
+def _file(source: Source, split: str, row: int) -> str:
     """Other sources are not read again just to name an image."""
-    if origin.kind != "files":
+    if source.kind != "files":
         return ""
-    parts = origin.source.parts
-    files: Sequence[str] = parts.get(split, parts["train"]).files
-    return files[row]
+    parts = source.listing.parts
+    return str(parts.get(split, parts["train"]).images[row])

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from multiverse_jax.data.classes import checked_classes, select_classes
 from multiverse_jax.data.dataset import Target
-from multiverse_jax.data.decoded import DecodePlan, Selection
 from multiverse_jax.data.pairs import NamedPair, Photo
-from multiverse_jax.data.planning import checked_classes, evaluation_part, select_classes
-from multiverse_jax.data.preprocessing import Geometry
-from multiverse_jax.data.sources.named_files import plain
-from multiverse_jax.data.sources.source import Origin
+from multiverse_jax.data.sources.named_files import composed, plain
+from multiverse_jax.data.sources.source import Listing, Source
+from multiverse_jax.data.splitting import evaluation_part
 from multiverse_jax.errors import UserError, listed
 
 # Public sets have a few duplicates under different labels, which must not stop a run.
@@ -22,50 +21,52 @@ _TOLERATED_DUPLICATES = 0.05
 logger = logging.getLogger(__name__)
 
 
-def plan_classes(
-    origin: Origin, geometry: Geometry, classes: Sequence[int | str], tuning: bool = False
-) -> DecodePlan:
+def target_of_classes(
+    source: Source, classes: Sequence[int | str], tuning: bool = False
+) -> Listing:
     """The test images of `classes`, or of every class if none is given.
 
     For `tuning` it takes their training images, or all their images if the data has no splits.
     """
-    part = origin.source.parts["train"] if tuning else evaluation_part(origin)
+    part = source.listing.parts["train"] if tuning else evaluation_part(source)
     field = "tuning_classes" if tuning else "target_classes"
     present = np.unique(part.labels).tolist()
-    chosen = sorted(set(checked_classes(origin, classes, field) or present) & set(present))
+    chosen = sorted(set(checked_classes(source, classes, field) or present) & set(present))
     if len(chosen) < 2:
         raise UserError(
-            f"Verification needs images of at least two target classes, and {origin.name} gives "
+            f"Verification needs images of at least two target classes, and {source.name} gives "
             f"{len(chosen)}. Check the path and --config.data.{field}."
         )
-    class_names = tuple(origin.source.class_names[number] for number in chosen)
-    return DecodePlan({"target": select_classes(part, chosen)}, class_names, geometry)
+    class_names = tuple(source.listing.class_names[number] for number in chosen)
+    # Given classes are held out of the training data, whose warnings have been shown.
+    warnings = () if classes else source.listing.warnings
+    return Listing({"target": select_classes(part, chosen)}, class_names, warnings=warnings)
 
 
-def plan_pairs(
-    origin: Origin, geometry: Geometry, pairs: list[NamedPair], folds: np.ndarray, file: Path
-) -> DecodePlan:
-    """The images that `pairs` name, where photo 4 of NAME is NAME/NAME_0004.jpg."""
-    part, class_names = evaluation_part(origin), origin.source.class_names
-    if not part.files:
-        raise UserError(f"A pairs file needs a folder for each person, which {origin.name} is not.")
+def target_of_pairs(
+    source: Source, pairs: list[NamedPair], file: Path
+) -> tuple[Listing, dict[str, np.ndarray]]:
+    """The images that `pairs` name, where photo 4 of NAME is NAME/NAME_0004.jpg, and the pairs."""
+    part, class_names = evaluation_part(source), source.listing.class_names
+    if not part.short_names:
+        raise UserError(f"A pairs file needs a folder for each person, which {source.name} is not.")
     rows_of: dict[Photo, list[int]] = {}
-    for row, (path, label) in enumerate(zip(part.files, part.labels.tolist(), strict=True)):
+    for row, (path, label) in enumerate(zip(part.short_names, part.labels.tolist(), strict=True)):
         if number := re.search(r"(\d+)\.\w+$", path):
             rows_of.setdefault((class_names[label], int(number[1])), []).append(row)
 
     def find(photo: Photo, line: int) -> int:
         name, number = photo
-        found = rows_of.get(photo, [])
+        found = rows_of.get((composed(name), number), [])
         if not found:
             raise UserError(
                 f"Line {line} of {file} needs {name}/{name}_{number:04}.jpg, which is not in "
-                f"{origin.name}. Restore it: leaving the pair out would shift the folds."
+                f"{source.name}. Restore it: leaving the pair out would shift the folds."
             )
         if len(found) > 1:
             raise UserError(
-                f"Line {line} of {file} could mean {part.files[found[0]]} or "
-                f"{part.files[found[1]]}. Remove or rename one."
+                f"Line {line} of {file} could mean {part.images[found[0]]!s} or "
+                f"{part.images[found[1]]!s}. Remove or rename one."
             )
         return found[0]
 
@@ -76,12 +77,9 @@ def plan_pairs(
         "first": places[0::2].astype(np.int32),
         "second": places[1::2].astype(np.int32),
         "same": np.array([pair.same for pair in pairs]),
-        "folds": folds,
     }
     names = tuple(class_names[number] for number in classes)
-    remedy = "Restore them: leaving their pairs out would shift the folds."
-    splits = {"target": Selection(part.images, rows, labels)}
-    return DecodePlan(splits, names, geometry, arrays, if_damaged=remedy)
+    return Listing({"target": part.take(rows, labels)}, names), arrays
 
 
 def refuse_overlap(trained_class_names: Sequence[str], target: Target) -> None:

@@ -91,7 +91,7 @@ def test_the_survey_warns_of_duplicates_tiny_classes_and_imbalance(tmp_path, cap
     assert f"two splits, which flatters the scores, such as {leaked} and {original}" in caplog.text
     assert "two classes" not in caplog.text
     shutil.copy(original, tmp_path / "set" / "train" / "emu")
-    assert "two classes" in load(tmp_path / "set").duplicates[-1]
+    assert "two classes" in load(tmp_path / "set").warnings[-1]
 
 
 def test_one_class_spelt_two_ways(tmp_path):
@@ -136,7 +136,7 @@ def test_training_and_testing_are_splits(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        ("seg_train/cat seg_train/dog seg_test/cat", "look like splits"),
+        ("seg_train seg_val", "look like splits"),
         ("train/cat train/dog test/unknown", "none of the training classes"),
         ("bus car train/steam train/diesel", "could be a split, or a class"),
     ],
@@ -225,9 +225,8 @@ def test_a_table_may_give_the_splits(photos, heading):
         ("path;label\n", '{path};"{label}\n', "Check its quotes"),
         ("path;class;category\n", "{path};a;b\n", "either 'class' or 'category'"),
         ("path;label;split\n", "{path};{label};dev\n", "split 'dev'"),
-        ("one;two\n", "{path};{label}\n", "needs a header"),
         ("path;label\n", "", "lists no images"),
-        ("path;label\n", "x{path};{label}\n", "(?s)20 image.*No such file"),
+        ("path;label\n", "x{path};{label}\n", "no row has both a file.*image_folder"),
     ],
 )
 def test_an_unclear_table_is_refused(photos, header, row, message):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from multiverse_jax.data.cache import digest_of, fingerprint
-from multiverse_jax.data.sources.source import Origin, Part, PixelImages, Source, check_labels
+from multiverse_jax.data.sources.source import Listing, Part, Source, check_labels
 from multiverse_jax.errors import UserError
 
 ARCHIVES = {"cifar10": "cifar-10-binary.tar.gz", "cifar100": "cifar-100-binary.tar.gz"}
@@ -47,7 +47,7 @@ _LAYOUTS = (
 _KNOWN_FILES = frozenset(name for layout in _LAYOUTS for name in layout.files)
 
 
-def find_cifar(path: Path, root: Path, kind: str, *, training: bool) -> Origin | None:
+def find_cifar(path: Path, root: Path, kind: str, *, training: bool) -> Source | None:
     """The archive or files at `path` or just below it. `kind` is the set wanted, or empty."""
     if path.is_file() and path.suffix.lower() in _ARCHIVE_SUFFIXES:
         files = [path]
@@ -58,7 +58,7 @@ def find_cifar(path: Path, root: Path, kind: str, *, training: bool) -> Origin |
     if not files:
         return None
     content = fingerprint([str(file) for file in files], root)
-    return Origin(
+    return Source(
         kind or "cifar",
         str(path),
         digest_of(content, kind, training),
@@ -82,7 +82,7 @@ def _below(folder: Path, kind: str) -> list[Path]:
     return copies.get(kind) or next(iter(copies.values()), [])
 
 
-def _read(files: list[Path], path: Path, kind: str, training: bool) -> Source:
+def _read(files: list[Path], path: Path, kind: str, training: bool) -> Listing:
     if files[0].name in _KNOWN_FILES:
         content = {file.name: file.read_bytes() for file in files}
     else:
@@ -107,8 +107,8 @@ def _read(files: list[Path], path: Path, kind: str, training: bool) -> Source:
         images, labels = zip(*batches, strict=True)
         if not sum(map(len, labels)):
             raise UserError(f"{names[0]} in {path} is empty. {_REMEDY}")
-        parts[split] = Part(PixelImages(*images), np.concatenate(labels))
-    return Source(parts, class_names)
+        parts[split] = Part.whole(np.concatenate(images), np.concatenate(labels))
+    return Listing(parts, class_names)
 
 
 def _read_archive(path: Path) -> dict[str, bytes]:

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from multiverse_jax.data.sources.source import Origin, Part, PixelImages, Source
-from multiverse_jax.data.splits import hold_out
+from multiverse_jax.data.holding_out import hold_out
+from multiverse_jax.data.sources.source import Listing, Part, Source
 
 _TEST_FRACTION = 0.2
 _WHITE = 16
 
 
-def digits_origin() -> Origin:
-    return Origin("digits", "the digits", "digits", _read)
+def digits_source() -> Source:
+    return Source("digits", "the digits", "digits", _read)
 
 
-def _read() -> Source:
+def _read() -> Listing:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -21,7 +21,7 @@ def _read() -> Source:
     labels = digits.target.astype(np.int32)
     test = hold_out(labels, _TEST_FRACTION)
     parts = {
-        split: Part(PixelImages(images[rows]), labels[rows])
+        split: Part.whole(images[rows], labels[rows])
         for split, rows in {"train": ~test, "test": test}.items()
     }
-    return Source(parts, tuple("0123456789"))
+    return Listing(parts, tuple("0123456789"))

@@ -1,24 +1,40 @@
 """Chooses the reader for a name or a path."""
 
+import dataclasses
+import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
+from multiverse_jax.data.cache import cache_root
+from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.cifar import ARCHIVES, find_cifar
-from multiverse_jax.data.sources.digits import digits_origin
+from multiverse_jax.data.sources.digits import digits_source
 from multiverse_jax.data.sources.download import TFDS_NAMES, download
-from multiverse_jax.data.sources.folder import folder_origin, split_folders
-from multiverse_jax.data.sources.npz import npz_origin
-from multiverse_jax.data.sources.source import Origin
-from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_origin
-from multiverse_jax.data.sources.table import TABLE_SUFFIXES, table_origin
+from multiverse_jax.data.sources.folder import folder_source, has_split_folders
+from multiverse_jax.data.sources.npz import npz_source
+from multiverse_jax.data.sources.source import Hints, Source
+from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_source
+from multiverse_jax.data.sources.table import TABLE_SUFFIXES, table_source
 from multiverse_jax.data.sources.tfds import find_prepared, prepare
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.storage import user_path
 
 
-def locate_training_data(config: ConfigDict, root: Path) -> Origin:
+def locate_training_data(config: ConfigDict) -> Source:
     """The data that `config.name` and `config.path` stand for, downloaded if it has to be."""
+    source = _training_source(config, cache_root(config.cache_dir))
+    if source.kind != "files" and _hints(config, binding=True) != Hints():
+        raise UserError(
+            f"The config says how to read a folder or a table, and {source.name} is neither. "
+            "Remove the fields for columns, image_folder, class_depth and full_class_names."
+        )
+    return source
+
+
+def _training_source(config: ConfigDict, root: Path) -> Source:
     name = config.name
     if config.extra and name != "svhn":
         raise UserError("Only SVHN has extra images. Set --config.data.extra=False.")
@@ -30,80 +46,89 @@ def locate_training_data(config: ConfigDict, root: Path) -> Origin:
             "Add --config.data.name=custom (or svhn, cifar10, cifar100) to train on it."
         )
     if name == "custom":
-        return locate(config.path, root, training=True)
+        return locate(config.path, config, training=True)
     path = _existing(config.path)
     with explain_os_errors(f"read {path}", "Check --config.data.path=..."):
-        return _own_copy(name, path, config.extra, root)
+        return _own_copy(name, path, config.extra, root, _hints(config, binding=True))
 
 
-def locate(given: str | Path, root: Path, *, training: bool = False) -> Origin:
-    """Whatever is at a path. Unless `training`, an official set needs only its test files."""
-    path = _existing(given)
+def locate(
+    given: str | Path | Mapping[str, Any], config: ConfigDict, *, training: bool = False
+) -> Source:
+    """Arrays, or what is at a path. Unless `training`, an official set needs only test files."""
+    if not isinstance(given, str | os.PathLike):
+        return arrays_source(given)
+    path, root, hints = _existing(given), cache_root(config.cache_dir), _hints(config, training)
     with explain_os_errors(f"read {path}", "Check the path and its permissions."):
         if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
-            return table_origin(path, root)
-        origin = (
+            return table_source(path, hints, root)
+        source = (
             find_svhn(path, root, extra=False, training=training)
             or find_cifar(path, root, "", training=training)
             or find_prepared(path, root, "")
             or _find_npz(path, root)
         )
-        if origin is None and path.is_file():
+        if source is None and path.is_file():
             raise UserError(
                 f"{path} is not a data set. Give a folder with a folder of images for each "
                 "class, a .csv, .tsv or .npz file, official SVHN or CIFAR files, or a prepared "
                 "TFDS folder."
             )
-        return origin or folder_origin(path, root)
+        return source or folder_source(path, hints, root)
 
 
-def _fetch(name: str, extra: bool, root: Path) -> Origin:
+def _fetch(name: str, extra: bool, root: Path) -> Source:
     if name == "digits":
-        return digits_origin()
+        return digits_source()
     if name == "custom":
         raise UserError(
             "Custom data needs --config.data.path=PATH: a folder with a folder of images for each "
             "class, a .csv file of paths and labels, or an .npz file."
         )
     if name == "svhn":
-        return svhn_origin(download(name, svhn_files(extra), root), root)
+        return svhn_source(download(name, svhn_files(extra), root), root)
     if name in ARCHIVES:
         (archive,) = download(name, [ARCHIVES[name]], root).values()
-        return _own_copy(name, archive, extra, root)
+        return _own_copy(name, archive, extra, root, Hints())
     return prepare(name.removeprefix("tfds:"), root)
 
 
-def _own_copy(name: str, path: Path, extra: bool, root: Path) -> Origin:
+def _own_copy(name: str, path: Path, extra: bool, root: Path, hints: Hints) -> Source:
     if name.startswith("tfds:"):
         needed = "a prepared TFDS folder, with its dataset_info.json"
-        origin = find_prepared(path, root, name.removeprefix("tfds:"))
+        source = find_prepared(path, root, name.removeprefix("tfds:"))
     else:
         if name == "svhn":
             needed = " and ".join(svhn_files(extra))
-            origin = find_svhn(path, root, extra=extra, training=True)
+            source = find_svhn(path, root, extra=extra, training=True)
         else:
             needed = f"{ARCHIVES[name]}, packed or unpacked"
-            origin = find_cifar(path, root, name, training=True)
-        origin = origin or find_prepared(path, root, TFDS_NAMES[name], extra=extra)
-        if origin is None and not extra:
-            has_splits = path.is_dir() and split_folders(path)
-            origin = folder_origin(path, root) if has_splits else _find_npz(path, root)
-    if origin is None:
+            source = find_cifar(path, root, name, training=True)
+        source = source or find_prepared(path, root, TFDS_NAMES[name], extra=extra)
+        if source is None and not extra:
+            has_splits = path.is_dir() and has_split_folders(path)
+            source = folder_source(path, hints, root) if has_splits else _find_npz(path, root)
+    if source is None:
         raise UserError(
             f"{path} does not hold {name}. --config.data.path takes {needed}; "
             "for other data add --config.data.name=custom."
         )
-    return origin
+    return source
 
 
-def _find_npz(path: Path, root: Path) -> Origin | None:
+def _find_npz(path: Path, root: Path) -> Source | None:
     """The file itself, or the only .npz in a folder that has no folders."""
     if path.is_file():
-        return npz_origin(path, root) if path.suffix.lower() == ".npz" else None
+        return npz_source(path, root) if path.suffix.lower() == ".npz" else None
     files = list(path.glob("*.npz"))
     if len(files) == 1 and not any(child.is_dir() for child in path.iterdir()):
-        return npz_origin(files[0], root)
+        return npz_source(files[0], root)
     return None
+
+
+def _hints(config: ConfigDict, binding: bool) -> Hints:
+    names = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
+    return Hints(**{name: config[name] for name in names}, binding=binding)
 
 
 def _existing(given: str | Path) -> Path:

@@ -1,27 +1,36 @@
 """Image files with the names of their classes, however those were found."""
 
+import collections
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from multiverse_jax.data.cache import digest_of, fingerprint
-from multiverse_jax.data.sources.source import EncodedImages, Origin, Part, Source
-from multiverse_jax.errors import UserError
+from multiverse_jax.data.sources.source import Listing, Part, Source
+from multiverse_jax.errors import UserError, listed
+
+# How NumPy, pandas and spreadsheets write a value that is not there.
+NO_LABEL = frozenset({"", "nan", "NaN", "NAN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?"})
+_PERHAPS_NO_LABEL = frozenset({"na", "n/a", "null", "none", "?", "-", "-1"})
 
 logger = logging.getLogger(__name__)
 
 # Split, then class name, to files.
-Listing = Mapping[str, Mapping[str, Sequence[str]]]
+FilesByClass = Mapping[str, Mapping[str, Sequence[str]]]
+
+
+def composed(text: str) -> str:
+    """macOS stores "é" as two characters, and other systems as one."""
+    return unicodedata.normalize("NFC", text)
 
 
 def class_name(text: str) -> str:
-    """macOS stores "é" as two characters, and other systems as one."""
-    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="replace").strip())
+    return composed(os.fsencode(text).decode(errors="replace").strip())
 
 
 def plain(name: str) -> str:
@@ -32,26 +41,62 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
-def files_origin(listing: Listing, name: Path, root: Path) -> Origin:
-    class_names = sorted({label for classes in listing.values() for label in classes})
+def doubts_about(labels: Iterable[str], name: object) -> list[str]:
+    """Warnings of labels that may stand for no class, or for several."""
+    names = set(labels)
+    missing = sorted(label for label in names if label.lower() in _PERHAPS_NO_LABEL)
+    joined = sorted(
+        label
+        for label in names
+        if len(pieces := re.split(r"\s*[|,;]\s*|\s+", label)) > 1 and names.issuperset(pieces)
+    )
+    doubts = {"If it means that a label is missing": missing, "If it lists several": joined}
+    return [
+        f"In {name}, {found[0]!r} counts as a class. {meaning}, remove those images"
+        for meaning, found in doubts.items()
+        if found
+    ]
+
+
+def refuse_merged_folders(folders: Mapping[str, Iterable[str]], name: object) -> None:
+    """`folders` gives each split's class folders. No two names may become one `class_name`."""
+    spellings = collections.defaultdict(set)
+    for own in folders.values():
+        for folder in own:
+            spellings[class_name(folder)].add(composed(folder.strip()))
+    garbled = {label: found for label, found in spellings.items() if found != {label}}
+    if garbled:
+        shown = listed(sorted(repr(os.fsencode(f))[1:] for fs in garbled.values() for f in fs))
+        finding = f"The names of the folders {shown} in {name} are not UTF-8"
+        if any(len(found) > 1 for found in garbled.values()):
+            raise UserError(f"{finding}, so they cannot be told apart. Rename them.")
+        logger.warning("%s, so the names of their classes are garbled.", finding)
+    for own in folders.values():
+        seen: dict[str, str] = {}
+        for folder in map(composed, own):
+            if (twin := seen.setdefault(folder.strip(), folder)) != folder:
+                raise UserError(
+                    f"The folders {twin!r} and {folder!r} in {name} differ only in the spaces "
+                    "around their names. Join them, or rename one."
+                )
+
+
+def files_source(files_by_class: FilesByClass, name: Path, root: Path) -> Source:
+    class_names = sorted({label for classes in files_by_class.values() for label in classes})
     if all(label.isdecimal() for label in class_names):
         class_names.sort(key=int)
-    _check_spellings(class_names, listing, name)
-    parts, beside = {}, os.path.normpath(name.parent)
-    for split, classes in listing.items():
+    _check_spellings(class_names, files_by_class, name)
+    parts, every_file, beside = {}, [], os.path.normpath(name.parent)
+    for split, classes in files_by_class.items():
         groups = [classes.get(label, []) for label in class_names]
         files = [file for group in groups for file in group]
         labels = np.repeat(np.arange(len(groups), dtype=np.int32), [len(g) for g in groups])
-        short_names = [_short_name(file, beside) for file in files]
-        parts[split] = Part(
-            EncodedImages(len(files), files.__getitem__), labels, files, short_names
-        )
+        parts[split] = Part.whole(files, labels, [_short_name(file, beside) for file in files])
+        every_file += files
     # Splits and pairs files go by the names of images and their folders, so those are content too.
     names = {split: [part.labels.tolist(), part.short_names] for split, part in parts.items()}
-    every_file = [file for part in parts.values() for file in part.files]
     content = digest_of(fingerprint(every_file, root), names, class_names)
-    source = Source(parts, tuple(class_names))
-    return Origin("files", str(name), content, lambda: source)
+    return Source("files", str(name), content, lambda: Listing(parts, tuple(class_names)))
 
 
 def _short_name(file: str, beside: str) -> str:
@@ -60,7 +105,7 @@ def _short_name(file: str, beside: str) -> str:
     return name if folder == beside else f"{folder.rpartition(os.sep)[2]}/{name}"
 
 
-def _check_spellings(class_names: Sequence[str], listing: Listing, name: Path) -> None:
+def _check_spellings(class_names: Sequence[str], files_by_class: FilesByClass, name: Path) -> None:
     """Letters may need both "A" and "a", so two spellings are refused only if no split has both."""
     seen: dict[str, str] = {}
     for label in class_names:
@@ -68,6 +113,6 @@ def _check_spellings(class_names: Sequence[str], listing: Listing, name: Path) -
         if twin == label:
             continue
         finding = f"{name} has both {twin!r} and {label!r}"
-        if not any(twin in classes and label in classes for classes in listing.values()):
+        if not any(twin in classes and label in classes for classes in files_by_class.values()):
             raise UserError(f"{finding}, in different splits. Spell the class one way.")
         logger.warning("%s, which count as two classes.", finding)

@@ -1,22 +1,13 @@
 """What every reader returns: labelled images that have been found, but not yet decoded."""
 
-import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 
-from multiverse_jax.data.images import (
-    Encoded,
-    Problems,
-    UnreadableImageError,
-    decode_images,
-    stored_shape,
-)
-from multiverse_jax.data.pixels import fit_pixels
-from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.data.images import AnyImage
 from multiverse_jax.errors import UserError
 
 SPLIT_SPELLINGS = {
@@ -28,95 +19,104 @@ SPLIT_SPELLINGS = {
     "test": "test",
     "testing": "test",
 }
-_SHAPES_SAMPLED = 1000
-
-
-class Images(Protocol):
-    def shapes(self) -> np.ndarray:
-        """The stored (height, width, channels) of a sample of the images, a row each."""
-
-    def read(self, rows: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Problems]:
-        """The given rows as uint8 (N, H, W, C), and which of them could not be read."""
-
-
-class PixelImages:
-    """Arrays of shape (N, H, W, C), read as if they were joined."""
-
-    def __init__(self, *blocks: np.ndarray) -> None:
-        self.blocks = blocks
-
-    def shapes(self) -> np.ndarray:
-        height, width, channels = self.blocks[0].shape[1:]
-        return np.array([[height, width, min(channels, 3)]])
-
-    def read(self, rows: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Problems]:
-        images = np.empty((len(rows), *geometry.image_shape), np.uint8)
-        start = 0
-        for block in self.blocks:
-            inside = (start <= rows) & (rows < start + len(block))
-            images[inside] = fit_pixels(block[rows[inside] - start], geometry)
-            start += len(block)
-        return images, {}
-
-
-class EncodedImages:
-    """Image files, or their content."""
-
-    def __init__(self, count: int, fetch: Callable[[int], Encoded]) -> None:
-        self.count = count
-        self.fetch = fetch
-
-    def shapes(self) -> np.ndarray:
-        rows = np.linspace(0, self.count - 1, min(self.count, _SHAPES_SAMPLED)).round()
-        shapes = []
-        for row in rows:
-            # Decoding reports these, all together.
-            with contextlib.suppress(UnreadableImageError):
-                shapes.append(stored_shape(self.fetch(int(row))))
-        return np.array(shapes or [(1, 1, 1)])
-
-    def read(self, rows: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Problems]:
-        return decode_images([self.fetch(row) for row in rows.tolist()], geometry)
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """One split as it is stored.
+    """Some `rows` of stored images, and the label of each of those rows.
 
-    Images that are files have their paths in `files`, and in `short_names` the end of those paths,
+    If the images are files of a folder or a table, `short_names` has the end of their paths,
     which stays the same wherever the data is moved.
     """
 
-    images: Images
+    images: Sequence[AnyImage]
+    rows: np.ndarray
     labels: np.ndarray
-    files: Sequence[str] = ()
     short_names: Sequence[str] = ()
+
+    @classmethod
+    def whole(
+        cls, images: Sequence[AnyImage] | np.ndarray, labels: np.ndarray, names: Sequence[str] = ()
+    ) -> "Part":
+        return cls(images, np.arange(len(labels)), labels, names)  # type: ignore[arg-type]
+
+    def take(self, chosen: np.ndarray, labels: np.ndarray | None = None) -> "Part":
+        """The chosen rows, with new labels if those are given."""
+        labels = self.labels[chosen] if labels is None else labels
+        return dataclasses.replace(self, rows=self.rows[chosen], labels=labels)
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
-    """Parts by split: "train", "validation" or "test". Data without splits is all "train".
+class Listing:
+    """Parts by split, such as "train" or "test". Data without splits is all "train".
 
-    `named` is False if the data gives its classes no names, so that these are just the labels.
+    Attributes:
+        named: False if the data gives its classes no names, so that these are just the labels.
+        warnings: What was left out. The cache keeps these, to repeat them when it is reopened.
     """
 
     parts: Mapping[str, Part]
     class_names: tuple[str, ...]
     named: bool = True
+    warnings: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
-class Origin:
+class Source:
     """Data that has been located. It is read only if the cache lacks its `fingerprint`."""
 
     kind: str  # digits, svhn, cifar10, cifar100, arrays, files or tfds
     name: str  # for messages
     fingerprint: str
-    read: Callable[[], Source]
+    read: Callable[[], Listing]
 
     @functools.cached_property
-    def source(self) -> Source:
+    def listing(self) -> Listing:
         return self.read()
+
+
+@dataclasses.dataclass(frozen=True)
+class Hints:
+    """The config fields that say how to read a folder or a table.
+
+    They were written for the training data, and only there are they `binding`. Other data follows
+    them as far as they fit.
+    """
+
+    path_column: str = ""
+    label_column: str = ""
+    split_column: str = ""
+    image_folder: str = ""
+    class_depth: int = 0
+    full_class_names: bool = False
+    binding: bool = True
+
+    @property
+    def for_tables(self) -> bool:
+        return any((self.path_column, self.label_column, self.split_column, self.image_folder))
+
+    @property
+    def for_folders(self) -> bool:
+        return bool(self.class_depth or self.full_class_names)
+
+
+def words_of(name: str) -> list[str]:
+    """
+    >>> words_of("seg_train"), words_of("TestImages2017"), words_of("trainset")
+    (['seg', 'train'], ['test', 'images'], ['train', 'set'])
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z]|(set|data)$)", " ", name)
+    return re.findall(r"[^\W\d_]+", spaced.lower())
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a word of a name spells.
+
+    >>> [split_in(name) for name in ("Validation Data", "strain", "train_test")]
+    ['validation', None, None]
+    """
+    splits = {SPLIT_SPELLINGS[word] for word in words_of(name) if word in SPLIT_SPELLINGS}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def check_labels(labels: np.ndarray, images: int, classes: int, name: str) -> np.ndarray:

@@ -1,12 +1,13 @@
 """SVHN's cropped digits (Netzer et al. 2011), from the official .mat files."""
 
+import itertools
 import zlib
 from pathlib import Path
 
 import numpy as np
 
 from multiverse_jax.data.cache import digest_of, fingerprint
-from multiverse_jax.data.sources.source import Origin, Part, PixelImages, Source, check_labels
+from multiverse_jax.data.sources.source import Listing, Part, Source, check_labels
 from multiverse_jax.errors import UserError
 
 _TRAIN, _TEST, _EXTRA = "train_32x32.mat", "test_32x32.mat", "extra_32x32.mat"
@@ -16,7 +17,7 @@ def svhn_files(extra: bool) -> list[str]:
     return [_TRAIN, _TEST, _EXTRA] if extra else [_TRAIN, _TEST]
 
 
-def find_svhn(path: Path, root: Path, *, extra: bool, training: bool) -> Origin | None:
+def find_svhn(path: Path, root: Path, *, extra: bool, training: bool) -> Source | None:
     """The files at `path`, which is one of them or their folder. Evaluation needs only one."""
     if path.is_file():
         found = path.suffix.lower() == ".mat"
@@ -34,22 +35,23 @@ def find_svhn(path: Path, root: Path, *, extra: bool, training: bool) -> Origin 
             f"{folder} lacks SVHN's {' and '.join(missing)}. "
             "Add it from http://ufldl.stanford.edu/housenumbers/."
         )
-    return svhn_origin(files, root)
+    return svhn_source(files, root)
 
 
-def svhn_origin(files: dict[str, Path], root: Path) -> Origin:
+def svhn_source(files: dict[str, Path], root: Path) -> Source:
     """`files` gives the paths by official name."""
     content = digest_of(list(files), fingerprint([str(file) for file in files.values()], root))
-    return Origin("svhn", "SVHN", content, lambda: _read(files))
+    return Source("svhn", "SVHN", content, lambda: _read(files))
 
 
-def _read(files: dict[str, Path]) -> Source:
+def _read(files: dict[str, Path]) -> Listing:
     parts = {}
     for split, names in {"train": (_TRAIN, _EXTRA), "test": (_TEST,)}.items():
         if blocks := [_read_mat(files[name]) for name in names if name in files]:
             images, labels = zip(*blocks, strict=True)
-            parts[split] = Part(PixelImages(*images), np.concatenate(labels))
-    return Source(parts, tuple("0123456789"))
+            # Views of each image, since joining the blocks would take their memory again.
+            parts[split] = Part.whole([*itertools.chain(*images)], np.concatenate(labels))
+    return Listing(parts, tuple("0123456789"))
 
 
 def _read_mat(path: Path) -> tuple[np.ndarray, np.ndarray]:

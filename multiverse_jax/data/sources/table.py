@@ -1,129 +1,178 @@
-"""A table of paths and labels, as a spreadsheet saves it."""
+"""Tables of paths and labels: one that is given, or those in a folder."""
 
-import csv
-import io
-import itertools
+import dataclasses
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from multiverse_jax.data.image_files import has_image_suffix
-from multiverse_jax.data.sources.named_files import class_name, files_origin, plain
-from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Origin
-from multiverse_jax.errors import UserError
+from multiverse_jax.data.sources import table_columns, table_splits
+from multiverse_jax.data.sources.named_files import doubts_about, files_source
+from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source, split_in
+from multiverse_jax.data.sources.table_cells import HEADINGS, NoLabelsError, Table, read_table
+from multiverse_jax.data.sources.table_files import FileFinder
+from multiverse_jax.errors import UserError, listed, printable
+from multiverse_jax.storage import user_path
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-_SEPARATORS = ",;\t"
-_MOST_ROWS_ABOVE_HEADER = 50
-# Without spaces, in lower case. A column with the role's own name wins over the others.
-_HEADINGS = {
-    "path": {"path", "paths", "file", "files", "filename", "filepath", "image", "images"}
-    | {"imagepath", "imagefile", "imagename", "img", "imgpath", "photo", "picture"},
-    "label": {"label", "labels", "class", "classname", "category", "target"},
-    "split": {"split"},
-}
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
-# A row's line number and its cells.
-Row = tuple[int, list[str]]
+logger = logging.getLogger(__name__)
+
+# An image's split, its class and its file.
+Entry = tuple[str, str, str]
 
 
-def table_origin(table: Path, root: Path) -> Origin:
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-        columns, rows = _layout(text, table)
-    except UnicodeDecodeError as error:
-        raise UserError(f'{table} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    except csv.Error as error:
-        raise UserError(f"{table} is not a readable table ({error}). Check its quotes.") from error
-    columns = _split_by_content(rows, columns) | columns
-    listing: dict[str, dict[str, set[str]]] = {}
-    for line, cells in rows:
-        row = {role: cells[index] if index < len(cells) else "" for role, index in columns.items()}
-        if "\n" in row["path"] + row["label"]:
-            raise UserError(f"A cell of {table} runs over lines, to line {line}. Check its quotes.")
-        if empty := [role for role, cell in row.items() if not cell]:
-            raise UserError(f"Line {line} of {table} has no {empty[0]}. Fill it in or remove it.")
-        split = SPLIT_SPELLINGS.get(row.get("split", "train").lower())
-        if not split:
-            raise UserError(
-                f"Line {line} of {table} has the split {row['split']!r}. "
-                "Use train, validation or test."
-            )
-        file = os.path.normpath(table.parent / row["path"].replace("\\", "/"))
-        listing.setdefault(split, {}).setdefault(class_name(row["label"]), set()).add(file)
-    if not listing:
-        raise UserError(f"{table} lists no images under its header.")
+def table_source(table: Path, hints: Hints, root: Path) -> Source:
+    return _source(_entries(table, table.parent, None, hints)[0], table, root)
+
+
+def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path) -> Source:
+    """Each table gives the split in its name or its folder's name, and else the training split."""
+    splits = {table: _split_of(table.relative_to(folder)) for table in tables}
+    read: dict[str, tuple[Path, list[Entry]]] = {}
+    unlabelled: list[UserError] = []
+    for table in sorted(tables, key=lambda table: splits[table] not in (None, "train")):
+        if "submission" in table.name.lower():
+            logger.warning("Left out %s, whose labels are placeholders.", printable(str(table)))
+            continue
+        try:
+            entries, label = _entries(table, folder, splits[table], hints)
+        except NoLabelsError as error:
+            unlabelled.append(error)
+            continue
+        first, _ = read.setdefault(splits[table] or "train", (table, entries))
+        if first != table:
+            raise UserError(f"Both {first} and {table} label the images. Give one as the path.")
+        # A test table without the training table's column has no labels, whatever else it has.
+        hints = dataclasses.replace(hints, label_column=label, binding=True) if label else hints
+    if not read:
+        raise next(iter(unlabelled), UserError(f"{folder} has no class folders, and no labels."))
+    for error in unlabelled:
+        logger.warning("Left out a table. %s", error)
+    # A lone table is the same data whether it or its folder is given.
+    (first, _), *others = read.values()
+    every = [entry for _, entries in read.values() for entry in entries]
+    return _source(every, folder if others else first, root)
+
+
+def _split_of(table: Path) -> str | None:
+    return next(filter(None, map(split_in, reversed(table.with_suffix("").parts))), None)
+
+
+def _source(entries: Sequence[Entry], name: Path, root: Path) -> Source:
+    files: dict[str, dict[str, set[str]]] = {}
+    for split, label, file in entries:
+        files.setdefault(split, {}).setdefault(label, set()).add(file)
+    for doubt in doubts_about({label for _, label, _ in entries}, name):
+        logger.warning("%s.", doubt)
     # In a folder's order, so that sorting the table changes nothing.
     ordered = {
-        split: {label: sorted(files, key=Path) for label, files in classes.items()}
-        for split, classes in sorted(listing.items())
+        split: {label: sorted(own, key=Path) for label, own in classes.items()}
+        for split, classes in sorted(files.items())
     }
-    return files_origin(ordered, table, root)
+    return files_source(ordered, name, root)
 
 
-def _layout(text: str, table: Path) -> tuple[dict[str, int], list[Row]]:
-    """The column of each role, and the rows that list images."""
-    for separator in _SEPARATORS:
-        rows = _rows(text, separator)
-        for _, header in itertools.islice(rows, _MOST_ROWS_ABOVE_HEADER):
-            if columns := _columns(header, table):
-                return columns, list(_checked(rows, header, table))
-    for separator in _SEPARATORS:
-        # Without a header, two columns are clear if the first row shows which has the files.
-        _, first = next(_rows(text, separator), (0, []))
-        is_file = [has_image_suffix(cell) for cell in first]
-        if sorted(is_file) == [False, True]:
-            columns = {"path": is_file.index(True), "label": is_file.index(False)}
-            return columns, list(_checked(_rows(text, separator), first, table))
-    raise UserError(
-        f'{table} needs a header row with the columns "path" and "label". '
-        f"It starts with {text.lstrip()[:80].partition(chr(10))[0]!r}."
+def _entries(path: Path, top: Path, split: str | None, hints: Hints) -> tuple[list[Entry], str]:
+    """A table's images, and the heading of its labels. `top` is the folder that was given."""
+    if hints.for_folders and hints.binding and not hints.label_column:
+        raise UserError(f"The config describes class folders, but the labels are in {path}.")
+    bases = [path.parent, top]
+    if hints.image_folder:
+        named = path.parent / user_path(hints.image_folder)
+        if hints.binding and not named.is_dir():
+            raise UserError(f"There is no folder {named}. data.image_folder starts at the table.")
+        bases = [named] if hints.binding else [*bases, *filter(Path.is_dir, [named])]
+    errors = []
+    for base in dict.fromkeys(bases):
+        try:
+            return _read(path, FileFinder(base), split, hints)
+        except UserError as error:
+            errors.append(error)
+    raise next((error for error in errors if not isinstance(error, NoLabelsError)), errors[0])
+
+
+def _read(
+    path: Path, finder: FileFinder, split: str | None, hints: Hints
+) -> tuple[list[Entry], str]:
+    table = read_table(path, finder)
+    roles = _roles(table, finder, hints)
+    cells = table.columns[roles["path"][0]]
+    for row, cell in enumerate(cells):
+        if any("\n" in table.columns[column][row] for column in roles["path"] + roles["label"]):
+            raise table.refusal(row, "ends a cell that runs over lines. Check its quotes.")
+        if not cell:
+            raise table.refusal(row, "has no path. Fill it in or remove it.")
+    labels = table_columns.labels_in(table, roles["label"])
+    if roles["split"]:
+        splits = table_splits.splits_in(table, roles["split"])
+        files, starts = finder.files(cells, splits)
+    else:
+        splits = [split or "train"] * len(cells)
+        files, starts = finder.files(cells, [split or split_in(path.stem)] * len(cells))
+
+    reading = [
+        f"the {role}s are in {_names(table, found)}" for role, found in roles.items() if found
+    ]
+    reading += [f"every row is in the {split} split"] if split and not roles["split"] else []
+    logger.info(
+        "Reading %s: %s, and the images are in %s.",
+        printable(str(path)),
+        ", ".join(reading),
+        listed(starts, 2),
     )
+    for level, finding in _left_out(table, roles, files):
+        logger.log(level, "%s.", finding)
+    heading = table.headings[roles["label"][0]] if len(roles["label"]) == 1 else ""
+    return list(zip(splits, labels, files, strict=True)), heading
 
 
-def _split_by_content(rows: list[Row], columns: dict[str, int]) -> dict[str, int]:
-    """Under any heading, a column that holds only the names of splits gives them."""
-    for index, cells in enumerate(itertools.zip_longest(*(c for _, c in rows), fillvalue="")):
-        splits = {SPLIT_SPELLINGS.get(cell.lower()) for cell in cells if cell}
-        if index not in columns.values() and len(splits) > 1 and None not in splits:
-            return {"split": index}
-    return {}
+def _roles(table: Table, finder: FileFinder, hints: Hints) -> dict[str, list[int]]:
+    """The columns of the path, the label and the split."""
+    path = table_columns.path_column(table, finder, hints)
+    free = [column for column in range(len(table.columns)) if column != path]
+    label = table_columns.named_column(table, "label", hints) or table_columns.label_columns(
+        table, free, table_splits.flag_columns(table, free)
+    )
+    split = table_splits.split_columns(table, [c for c in free if c not in label], hints)
+    if len(label) != 1:
+        rest = [column for column in free if column not in label + split]
+        label = table_columns.label_columns_among(table, rest, label)
+    return {"path": [path], "label": label, "split": split}
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield reader.line_num, cells
+def _left_out(
+    table: Table, roles: dict[str, list[int]], files: Sequence[str]
+) -> Iterator[tuple[int, str]]:
+    """What the reading does not use, as a warning where that may be splits."""
+    used = {column for columns in roles.values() for column in columns}
+    if unused := [c for c, cells in enumerate(table.columns) if c not in used and any(cells)]:
+        splits = not roles["split"] and any(table.key(c) in HEADINGS["split"] for c in unused)
+        yield (
+            logging.WARNING if splits else logging.INFO,
+            f"Columns left out: {_names(table, unused)}",
+        )
+    if table.rows_above:
+        yield logging.INFO, f"Rows left out, as they stand above the table: {table.rows_above}"
+    folders, named = {file.rpartition(os.sep)[0] for file in files}, set(files)
+    beside = (str(file) for folder in sorted(folders) for file in Path(folder).glob("[!.]*"))
+    if others := sorted(file for file in beside if has_image_suffix(file) and file not in named):
+        yield (
+            logging.INFO,
+            f"Images left out, as this table does not list them: {listed(others, 2)}",
+        )
+    names = {name.lower() for folder in folders for name in Path(folder).parts}
+    shared = set.intersection(*({name.lower() for name in Path(f).parts} for f in folders))
+    if not roles["split"] and len(pooled := sorted(SPLIT_SPELLINGS.keys() & names - shared)) > 1:
+        yield (
+            logging.WARNING,
+            (
+                f"The images in the folders {listed(pooled)} are pooled. "
+                'To keep those splits, add a column "split" to the table'
+            ),
+        )
 
 
-def _checked(rows: Iterator[Row], header: list[str], table: Path) -> Iterator[Row]:
-    """Refuses rows in which a stray separator would go unnoticed."""
-    for line, cells in rows:
-        if any(cells[len(header) :]):
-            raise UserError(
-                f"Line {line} of {table} has more cells than the first row. "
-                "Put quotes around a cell that contains the separator."
-            )
-        # Tables that were joined repeat their header.
-        if cells != header or any(map(has_image_suffix, cells)):
-            yield line, cells
-
-
-def _columns(header: list[str], table: Path) -> dict[str, int]:
-    names = [plain(cell).replace(" ", "") for cell in header]
-    found = {
-        role: [index for index, name in enumerate(names) if name == role]
-        or [index for index, name in enumerate(names) if name in headings]
-        for role, headings in _HEADINGS.items()
-    }
-    if not (found["path"] and found["label"]):
-        return {}
-    for role, indices in found.items():
-        if len(indices) > 1:
-            first, second = (header[index] for index in indices[:2])
-            raise UserError(
-                f"In {table}, either {first!r} or {second!r} could be the {role}. "
-                f'Name one column "{role}".'
-            )
-    return {role: indices[0] for role, indices in found.items() if indices}
+def _names(table: Table, columns: Sequence[int]) -> str:
+    return listed(list(map(table.name, columns)), 8)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ import numpy as np
 from multiverse_jax.data.cache import fingerprint, locked, writing_to
 from multiverse_jax.data.sources.source import (
     SPLIT_SPELLINGS,
-    EncodedImages,
-    Origin,
+    Listing,
     Part,
     Source,
     check_labels,
 )
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import UserError, listed
 
 _INFO = "dataset_info.json"
 _RANDOM_ACCESS_FORMATS = ("array_record", "parquet")
@@ -27,7 +26,7 @@ _RANDOM_ACCESS_FORMATS = ("array_record", "parquet")
 _Example = Callable[[int], tuple[bytes, int]]
 
 
-def find_prepared(path: Path, root: Path, name: str, *, extra: bool = False) -> Origin | None:
+def find_prepared(path: Path, root: Path, name: str, *, extra: bool = False) -> Source | None:
     """The newest prepared version at or below `path`. `name` is NAME[/CONFIG][:VERSION] or ""."""
     if not path.is_dir():
         return None
@@ -51,10 +50,10 @@ def find_prepared(path: Path, root: Path, name: str, *, extra: bool = False) -> 
     stored = _info(folder).get("name")
     if dataset and stored != dataset.partition("/")[0]:
         raise UserError(f"{folder} holds {stored}, not {dataset}. Check --config.data.path=...")
-    return _origin(folder, root, extra)
+    return _source(folder, root, extra)
 
 
-def prepare(name: str, root: Path) -> Origin:
+def prepare(name: str, root: Path) -> Source:
     """Downloads and prepares a set in the cache, unless that has been done."""
     import tensorflow_datasets as tfds
 
@@ -77,13 +76,13 @@ def prepare(name: str, root: Path) -> Origin:
         with contextlib.redirect_stdout(sys.stderr):
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
-    return _origin(Path(builder.data_dir), root, extra=False)
+    return _source(Path(builder.data_dir), root, extra=False)
 
 
-def _origin(folder: Path, root: Path, extra: bool) -> Origin:
+def _source(folder: Path, root: Path, extra: bool) -> Source:
     files = sorted(str(file) for file in folder.iterdir() if file.is_file())
     content = f"{fingerprint(files, root)} {extra}"
-    return Origin("tfds", str(folder), content, lambda: _read(folder, extra))
+    return Source("tfds", str(folder), content, lambda: _read(folder, extra))
 
 
 def _info(folder: Path) -> dict[str, Any]:
@@ -91,7 +90,7 @@ def _info(folder: Path) -> dict[str, Any]:
         return json.loads((folder / _INFO).read_bytes())
 
 
-def _read(folder: Path, extra: bool) -> Source:
+def _read(folder: Path, extra: bool) -> Listing:
     import tensorflow_datasets as tfds
 
     with _explain(f"read {folder}"):
@@ -111,10 +110,12 @@ def _read(folder: Path, extra: bool) -> Source:
             if (labels == -1).all():
                 continue
             labels = check_labels(labels, count, len(class_names), f"{names[0]} in {folder}")
-            parts[split] = Part(_images(count, example), labels)
+            parts[split] = Part.whole(_Images(count, example), labels)
     if not parts:
         raise UserError(f"{folder} has no labelled train, validation or test split.")
-    return Source(parts, class_names)
+    unused = sorted(set(builder.info.splits) - {name for split in parts for name in stored[split]})
+    warning = f"Left out, as not labelled train, validation or test splits: {listed(unused)}"
+    return Listing(parts, class_names, warnings=(warning,) if unused else ())
 
 
 def _examples(builder: Any, split: str, image: str, label: str) -> tuple[int, _Example]:
@@ -140,8 +141,15 @@ def _examples(builder: Any, split: str, image: str, label: str) -> tuple[int, _E
     return len(examples), examples.__getitem__
 
 
-def _images(count: int, example: _Example) -> EncodedImages:
-    return EncodedImages(count, lambda row: example(row)[0])
+class _Images(Sequence[bytes]):
+    def __init__(self, count: int, example: _Example) -> None:
+        self.length, self.example = count, example
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.example(row)[0]
 
 
 def _image_and_label(info: Any) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Decoded splits in the cache: one .npy file each, written in chunks and read by memory map."""
+"""Decoding a listing into the cache: an .npy file a split, written in chunks and then mapped."""
 
 import dataclasses
 import hashlib
@@ -14,13 +14,14 @@ from tqdm.auto import tqdm
 
 from multiverse_jax.data.cache import CACHE_REMEDY, cached_folder, digest_of
 from multiverse_jax.data.dataset import Split
-from multiverse_jax.data.images import Problems, list_problems, readable_formats
+from multiverse_jax.data.formats import readable_formats
+from multiverse_jax.data.images import Problems, decode_images, list_problems
 from multiverse_jax.data.preprocessing import Geometry
-from multiverse_jax.data.sources.source import Images
+from multiverse_jax.data.sources.source import Listing, Part
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 4
+_FORMAT = 5
 _CHUNK_BYTES = 8 << 20
 # Large photos are slow to decode, and the progress bar should move.
 _CHUNK_IMAGES = 256
@@ -29,110 +30,76 @@ logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Selection:
-    """Some rows of a source's images, with the labels that they are to have."""
-
-    images: Images
-    rows: np.ndarray
-    labels: np.ndarray
-
-    def take(self, chosen: np.ndarray) -> "Selection":
-        return Selection(self.images, self.rows[chosen], self.labels[chosen])
-
-
-@dataclasses.dataclass(frozen=True)
-class DecodePlan:
-    """What to decode.
-
-    Attributes:
-        arrays: Small extras that are stored alongside.
-        if_damaged: The remedy to name if images cannot be read. Without one they are left out.
-    """
-
-    splits: Mapping[str, Selection]
-    class_names: tuple[str, ...]
-    geometry: Geometry
-    arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    source_classes: tuple[str, ...] = ()
-    stored_sizes: str = ""
-    if_damaged: str = ""
-
-
-@dataclasses.dataclass(frozen=True)
 class Decoded:
-    """A plan that has been carried out. `mean` and `std` are those of its "train" split."""
+    """An entry of the cache. `facts` are what `decode_into` returned, and what was added to it."""
 
+    folder: Path
     splits: Mapping[str, Split]
     class_names: tuple[str, ...]
     geometry: Geometry
-    arrays: Mapping[str, np.ndarray]
-    source_classes: tuple[str, ...]
-    stored_sizes: str
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
     digest: str
-    folder: Path
+    facts: Mapping[str, Any]
+
+    def array(self, name: str) -> np.ndarray:
+        return np.load(self.folder / f"{name}.npy")
 
     def image_hashes(self, split: str) -> np.ndarray:
         """64 bits for each image, to find identical ones without reading them."""
-        return np.load(self.folder / f"{split}-hashes.npy")
+        return self.array(f"{split}-hashes")
 
     def source_rows(self, split: str) -> np.ndarray:
         """Where each image is in the part of the source that it came from."""
-        return np.load(self.folder / f"{split}-rows.npy")
+        return self.array(f"{split}-rows")
 
 
-def decode_once(root: Path, key: Any, plan: Callable[[], DecodePlan]) -> Decoded:
-    """Opens the cache entry for `key`. Only if there is none is `plan` called and decoded."""
+def decode_once(root: Path, key: Any, decode: Callable[[Path], Mapping[str, Any]]) -> Decoded:
+    """Opens the entry for `key`. Only if there is none is `decode` given a folder to fill."""
     folder = root / "decoded" / digest_of(_FORMAT, readable_formats(), key)
-    about = cached_folder(folder, lambda partial: _write(plan(), partial))
-    if about["damaged"]:
-        logger.warning("Left out %s", list_problems(about["damaged"]))
+    facts = cached_folder(folder, decode)
+    for warning in facts["warnings"]:
+        logger.warning("%s.", warning)
+    if facts["damaged"]:
+        logger.warning("Left out %s", list_problems(facts["damaged"]))
     splits = {
         name: Split(
             np.load(folder / f"{name}-images.npy", mmap_mode="r"),
             np.load(folder / f"{name}-labels.npy"),
         )
-        for name in about["splits"]
+        for name in facts["splits"]
     }
-    return Decoded(
-        splits=splits,
-        class_names=tuple(about["class_names"]),
-        geometry=Geometry(*about["geometry"]),
-        arrays={name: np.load(folder / f"{name}.npy") for name in about["arrays"]},
-        source_classes=tuple(about["source_classes"]),
-        stored_sizes=about["stored_sizes"],
-        mean=tuple(about["mean"]),
-        std=tuple(about["std"]),
-        digest=about["digest"],
-        folder=folder,
-    )
+    names, geometry = tuple(facts["class_names"]), Geometry(**facts["geometry"])
+    return Decoded(folder, splits, names, geometry, facts["digest"], facts)
 
 
-def _write(plan: DecodePlan, folder: Path) -> dict[str, Any]:
-    shape = plan.geometry.image_shape
-    needed = math.prod(shape) * sum(len(split.rows) for split in plan.splits.values())
+def decode_into(
+    folder: Path, listing: Listing, geometry: Geometry, if_damaged: str = "", **arrays: np.ndarray
+) -> dict[str, Any]:
+    """Writes the images and `arrays`. Returns facts, such as the training images' mean and std.
+
+    `if_damaged` is the remedy to name if images cannot be read. Without one they are left out.
+    """
+    shape = geometry.image_shape
+    needed = math.prod(shape) * sum(len(part.rows) for part in listing.parts.values())
     if needed > (free := shutil.disk_usage(folder).free):
         raise UserError(
             f"The decoded images need {needed / 1e9:.1f} GB at {shape[0]}×{shape[1]} pixels "
             f"(--config.data.image_size), and {folder.parent} has {free / 1e9:.1f} GB free. "
             f"{CACHE_REMEDY}"
         )
-    arrays = dict(plan.arrays)
-    histogram = np.zeros((plan.geometry.channels, 256), np.int64)
+    histogram = np.zeros((geometry.channels, 256), np.int64)
     damaged: list[str] = []
-    for name, split in plan.splits.items():
+    for name, split in listing.parts.items():
         counted = histogram if name == "train" else None
-        hashes, problems = _write_images(name, split, plan.geometry, folder, counted)
+        hashes, problems = _write_images(name, split, geometry, folder, counted)
         kept = split.take(np.delete(np.arange(len(split.rows)), list(problems)))
         arrays |= {f"{name}-hashes": hashes, f"{name}-labels": kept.labels.astype(np.int32)}
         np.save(folder / f"{name}-rows.npy", kept.rows)
         damaged += problems.values()
-    if damaged and plan.if_damaged:
-        raise UserError(f"Cannot read {list_problems(damaged)}\n{plan.if_damaged}")
-    splits = [name for name in plan.splits if len(arrays[f"{name}-labels"])]
-    if not splits or ("train" in plan.splits and len(np.unique(arrays["train-labels"])) < 2):
-        left = "under two classes to train on" if "train" in plan.splits else "none to use"
+    if damaged and if_damaged:
+        raise UserError(f"Cannot read {list_problems(damaged)}\n{if_damaged}")
+    splits = [name for name in listing.parts if len(arrays[f"{name}-labels"])]
+    if not splits or ("train" in listing.parts and len(np.unique(arrays["train-labels"])) < 2):
+        left = "under two classes to train on" if "train" in listing.parts else "none to use"
         cause = f"Cannot read {list_problems(damaged)}\nThat" if damaged else "data.train_limit"
         raise UserError(f"{cause} leaves {left}.")
     content = {}
@@ -146,20 +113,18 @@ def _write(plan: DecodePlan, folder: Path) -> dict[str, Any]:
     std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
     return {
         "splits": splits,
-        "class_names": plan.class_names,
-        "geometry": [*shape, plan.geometry.crop],
-        "arrays": list(plan.arrays),
-        "source_classes": plan.source_classes,
-        "stored_sizes": plan.stored_sizes,
+        "class_names": listing.class_names,
+        "geometry": geometry.to_dict(),
+        "warnings": listing.warnings,
         "damaged": damaged,
         "mean": mean.tolist(),
         "std": std.tolist(),
-        "digest": digest_of(content, shape, plan.class_names),
+        "digest": digest_of(content, shape, listing.class_names),
     }
 
 
 def _write_images(
-    name: str, split: Selection, geometry: Geometry, folder: Path, histogram: np.ndarray | None
+    name: str, split: Part, geometry: Geometry, folder: Path, histogram: np.ndarray | None
 ) -> tuple[np.ndarray, Problems]:
     """Writes the readable images, adds their levels to `histogram`, and returns their hashes."""
     count = len(split.rows)
@@ -174,8 +139,8 @@ def _write_images(
     ):
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, count, step):
-            rows = split.rows[start : start + step]
-            images, failed = split.images.read(rows, geometry)
+            rows = split.rows[start : start + step].tolist()
+            images, failed = decode_images([split.images[row] for row in rows], geometry)
             problems |= {start + row: text for row, text in failed.items()}
             images = np.ascontiguousarray(np.delete(images, list(failed), axis=0))
             file.write(images.tobytes())
