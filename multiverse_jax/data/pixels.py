@@ -1,6 +1,7 @@
 """From an open picture to the pixels of a geometry: turned, in 8 bits, cropped and resized."""
 
 import sys
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
@@ -115,7 +116,7 @@ def sixteen_bits(image: Image.Image) -> np.ndarray | None:
         return np.asarray(upper).astype(np.uint16) << 8 | np.asarray(lower)
 
 
-def _in_other_byte_order(arguments: object) -> object:
+def _in_other_byte_order(arguments: Any) -> Any:
     """A decoder's arguments are its raw mode, such as RGB;16B, or a tuple that starts with it."""
     if isinstance(arguments, tuple):
         return tuple(map(_in_other_byte_order, arguments))

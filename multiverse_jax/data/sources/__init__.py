@@ -1,1 +1,1 @@
-"""One file for each kind of data on disk. Each gives an `Origin` (see `source.py`)."""
+"""One file for each kind of data on disk. Each gives a `Source` (see `source.py`)."""

@@ -48,8 +48,8 @@ def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path
         hints = dataclasses.replace(hints, label_column=label, binding=True) if label else hints
     if not read:
         raise next(iter(unlabelled), UserError(f"{folder} has no class folders, and no labels."))
-    for error in unlabelled:
-        logger.warning("Left out a table. %s", error)
+    for reason in unlabelled:
+        logger.warning("Left out a table. %s", reason)
     # A lone table is the same data whether it or its folder is given.
     (first, _), *others = read.values()
     every = [entry for _, entries in read.values() for entry in entries]
