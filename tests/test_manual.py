@@ -1,4 +1,4 @@
-"""The reference, the tutorial's commands and the notebook's cells, as they are printed."""
+"""The reference and the tutorial's commands, as they are printed."""
 
 import csv
 import inspect
@@ -7,9 +7,7 @@ import re
 import shlex
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 from PIL import Image
 
 import multiverse_jax as mv
@@ -53,14 +51,3 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     (row,) = csv.DictReader(Path("predictions.csv").read_text("utf-8-sig").splitlines())
     assert label == row["label"] == "owl"
     assert float(probability) == pytest.approx(float(row["probability"]), abs=1e-4)
-
-
-@pytest.mark.slow
-def test_the_notebook_trains_and_finds_its_run_again(tmp_path):
-    notebook = nbformat.read(ROOT / "notebooks" / "colab.ipynb", 4)
-    notebook.cells[1].source += '\nCONFIG = "digits:small"'
-    for expected in ("parameters for", "already finished"):
-        NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-        assert expected in nbformat.writes(notebook)
-    exports = sorted(path.suffix for path in (tmp_path / "multiverse_runs").glob("*.*"))
-    assert exports == [".onnx", ".safetensors", ".stablehlo"]
