@@ -1,1 +1,9 @@
-"""Sizing a network, sweeps, and the papers' studies."""
+"""The papers' studies and their follow-ups: designs, claims and pictures."""
+
+# Apart from the catalogue, so that `--help` can list them without importing JAX.
+NAMES = (
+    *("grid", "layers", "parameters", "maps", "initialisation"),
+    *("transfer", "rank", "regularisation"),
+    *("controls", "leads", "noise"),
+)
+SCALES = ("laptop", "paper")

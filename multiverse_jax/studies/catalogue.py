@@ -9,8 +9,8 @@ from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.errors import UserError
 from multiverse_jax.studies import eigen, follow_ups, littwin_wolf
 from multiverse_jax.studies.claims import Claim
-from multiverse_jax.studies.study import Outcomes
-from multiverse_jax.sweeps import SweepFolder, Trial, varied_fields
+from multiverse_jax.sweeps.folder import SweepFolder, Trial, varied_fields
+from multiverse_jax.sweeps.pooling import Outcomes
 
 STUDIES = eigen.STUDIES | littwin_wolf.STUDIES | follow_ups.STUDIES
 

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.studies.study import Overrides
+from multiverse_jax.sweeps.folder import Overrides
 
 K, PENALTY, DECAY = "multiverse.copies", "multiverse.penalty", "train.weight_decay"
 # For a config that has none.

@@ -1,19 +1,17 @@
 """A sweep's page: its answer, then each study's claims beside what was measured."""
 
 import dataclasses
-import os
 from pathlib import Path
 
 from multiverse_jax.reporting.page import Section, Table, write_page
-from multiverse_jax.reporting.sweep_report import sweep_sections
 from multiverse_jax.studies.catalogue import STUDIES, Finding, findings
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.report import sweep_sections
 
 _HEADER = "Claim", "Quantity", "If true", "Measured (95% interval)", "Verdict"
 
 
-def write_sweep_report(path: str | os.PathLike[str]) -> Path:
-    folder = SweepFolder(path)
+def write_sweep_report(folder: SweepFolder) -> Path:
     studies = map(_section, findings(folder))
     answer, *details = sweep_sections(folder.trials())
     return write_page(

@@ -9,7 +9,7 @@ import numpy as np
 import multiverse_jax as mv
 from multiverse_jax.inference.model_file import read_model, write_model
 from multiverse_jax.runs import RunFolder
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.sweeps.folder import SweepFolder
 
 AWKWARD_NAMES = (
     "<script>alert(1)</script>",

@@ -9,7 +9,7 @@ from multiverse_jax.runs import Identity
 from multiverse_jax.storage import write_json
 from multiverse_jax.studies.catalogue import STUDIES
 from multiverse_jax.studies.sizing import Shape, Sizer
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.sweeps.folder import SweepFolder
 
 
 def eigen_world(config, sign):

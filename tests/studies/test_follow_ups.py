@@ -9,15 +9,15 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.evaluation.verification import all_pairs_accuracy
 from multiverse_jax.inference.model_file import write_model
-from multiverse_jax.reporting.settings import pool_seeds
 from multiverse_jax.storage import read_json, write_json
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.follow_ups import controls, noise
 from multiverse_jax.studies.follow_ups.gains import MEASURES
 from multiverse_jax.studies.report import write_sweep_report
-from multiverse_jax.studies.request import Request
-from multiverse_jax.studies.sweep import run_sweep
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.studies.request import StudyRequest
+from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.pooling import pool_seeds
+from multiverse_jax.sweeps.running import run_sweep
 from tests.inference.random_models import random_model
 
 SMALL = {"model.name": "small", "model.maps": 2, "data.target_classes": (8, 9)}
@@ -68,16 +68,15 @@ class World:
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
     """Runs a study in a world. PCA to d dimensions has an accuracy of d percent."""
-    monkeypatch.setattr("multiverse_jax.studies.request.check_feasible", lambda *_: None)
-    monkeypatch.setattr("multiverse_jax.studies.sweep.write_sweep_report", lambda path: None)
-    monkeypatch.setattr("multiverse_jax.studies.sweep.read_model", lambda path: None)
+    monkeypatch.setattr("multiverse_jax.sweeps.request.check_feasible", lambda *_: None)
+    monkeypatch.setattr("multiverse_jax.studies.request.read_model", lambda *_, **__: None)
     monkeypatch.setattr(controls, "_after_pca", lambda *_, dimensions: result_of(dimensions / 100))
 
     def run(study, world, seeds=(0, 1), **settings):
-        folder, request = SweepFolder(tmp_path / "sweep"), Request()
+        folder, request = SweepFolder(tmp_path / "sweep"), StudyRequest()
         base = mv.load_config("digits", SMALL | {"train.weight_decay": 5e-4} | settings)
         request.add_studies(base, [study], "laptop", {"seed": seeds})
-        run_sweep(folder, request, world)
+        run_sweep(folder, request, world, write_report=str)
         return folder, request, findings(folder)[-1]
 
     return run
@@ -102,7 +101,7 @@ def test_controls_tunes_off_the_target_and_then_compares_seed_by_seed(sweep):
     rows = {row[0]: row[1:] for row in controls.tables(finding.outcomes)[0].rows}
     assert rows["k = 1, untuned"][:4] == ("0.0005", "40.0%", "60", "64.95%")
     assert rows["k = 5"][:4] == ("0.0015", "40.0%", "12", "+1.90 (+1.90 to +1.90)")
-    assert "+1.90" in write_sweep_report(folder.path).read_text()
+    assert "+1.90" in write_sweep_report(folder).read_text()
     assert (folder.path / "figures" / "controls-gains.png").exists()
 
     sweep("controls", more := World(), seeds=(2,))
@@ -120,7 +119,7 @@ def test_a_method_waits_for_its_whole_search_and_passes_over_a_diverged_setting(
     assert chosen == {2: 5e-4, 3: 5e-4, 5: 5e-4}
     assert request.incomplete
     assert {claim.measured_text for claim in finding.claims} == {"no seed is complete"}
-    cells = re.sub(r"(<[^>]*>|\s)+", " ", write_sweep_report(folder.path).read_text())
+    cells = re.sub(r"(<[^>]*>|\s)+", " ", write_sweep_report(folder).read_text())
     assert "k = 1, tuned – – –" in cells
 
 
@@ -184,7 +183,7 @@ def test_noise_compares_errors_and_their_rise_at_one_level(sweep, monkeypatch):
     assert {config.multiverse.at for config in world.rounds[0]} == {("conv1",)}
     expected = [[-10, -10], [10, 10], [20, 20], [-10, -10]]
     np.testing.assert_allclose([claim.samples for claim in finding.claims], expected)
-    assert "55.0% (50.0% to 60.0%)" in write_sweep_report(folder.path).read_text()
+    assert "55.0% (50.0% to 60.0%)" in write_sweep_report(folder).read_text()
     sweep("noise", World())  # Nothing is measured twice: no errors are left.
 
 

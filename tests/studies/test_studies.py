@@ -8,8 +8,8 @@ from multiverse_jax.studies import eigen, littwin_wolf
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
 from multiverse_jax.studies.report import write_sweep_report
-from multiverse_jax.studies.request import Request
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.studies.request import StudyRequest
+from multiverse_jax.sweeps.folder import SweepFolder
 from tests.studies.made_up import eigen_world, littwin_wolf_world, made_up_sweep
 
 PAPERS = [
@@ -64,7 +64,7 @@ def test_equal_errors_resolve_nothing(tmp_path, error):
 
 
 def test_a_study_is_repeated_and_labelled_for_a_field_that_its_base_does_not_use(tmp_path):
-    request, folder = Request(), SweepFolder(tmp_path / "sweep")
+    request, folder = StudyRequest(), SweepFolder(tmp_path / "sweep")
     varied = {"multiverse.penalty": [0.001, 1.0], "seed": [0]}
     request.add_studies(mv.load_config("digits:small"), ["rank"], "laptop", varied)
     with folder.claim(request.configs, request.studies):
@@ -89,7 +89,7 @@ def test_the_report_shows_each_study_even_with_trials_missing(tmp_path, base, st
     for trial in folder.trials():
         if trial.values["seed"] == 2:
             trial.folder.result_file.unlink()
-    page = write_sweep_report(tmp_path).read_text()
+    page = write_sweep_report(folder).read_text()
     assert "contradicted" in page
     for name in studies:
         assert STUDIES[name].title in page
@@ -97,7 +97,7 @@ def test_the_report_shows_each_study_even_with_trials_missing(tmp_path, base, st
 
 
 def test_studies_share_their_trials():
-    request, base = Request(), mv.load_config("digits")
+    request, base = StudyRequest(), mv.load_config("digits")
     request.add_studies(base, ["grid", "layers", "parameters"], "laptop", {"seed": [0]})
     assert [len(set(names)) for names in request.studies.values()] == [14, 14, 12]
     assert len(request.configs) == 14

@@ -7,8 +7,8 @@ import numpy as np
 from multiverse_jax.reporting.page import MISSING, Table
 from multiverse_jax.studies.claims import NEGATIVE, POSITIVE, Claim, within
 from multiverse_jax.studies.eigen.designs import by_shape, by_size, nets, tying
-from multiverse_jax.studies.study import Outcomes, mean_and_range
-from multiverse_jax.sweeps import Trial
+from multiverse_jax.sweeps.folder import Trial
+from multiverse_jax.sweeps.pooling import Outcomes, mean_and_range
 
 ERRORS = {"test_error": "test error", "train_error": "training error"}
 TABLE_1 = {"cifar10": "16.0%", "svhn": "3.1%"}

@@ -7,8 +7,8 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.studies.sizing import Shape, Sizer
-from multiverse_jax.studies.study import Outcomes, Overrides
-from multiverse_jax.sweeps import Trial
+from multiverse_jax.sweeps.folder import Overrides, Trial
+from multiverse_jax.sweeps.pooling import Outcomes
 
 # From finished trials to (tied, untied) pairs, each side with all its seeds.
 Pairing = Callable[[Outcomes], list[tuple[Outcomes, Outcomes]]]

@@ -7,11 +7,11 @@ import numpy as np
 
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
-from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
 from multiverse_jax.studies.eigen.claims import ERRORS
 from multiverse_jax.studies.eigen.designs import Pairing, nets, tying
 from multiverse_jax.studies.sizing import Shape
-from multiverse_jax.studies.study import Outcomes
+from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_curve
+from multiverse_jax.sweeps.pooling import Outcomes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,9 @@ from multiverse_jax.studies.claims import Claim
 from multiverse_jax.studies.copies import DECAY, with_copies
 from multiverse_jax.studies.follow_ups import gains, tuning
 from multiverse_jax.studies.follow_ups.tuning import COPIED, COSINE, PLAIN, SCALE, TUNING_CLASSES
-from multiverse_jax.studies.study import Brief, BySeed, Outcomes, Overrides, Probe
+from multiverse_jax.studies.study import Brief, Probe
+from multiverse_jax.sweeps.folder import Overrides
+from multiverse_jax.sweeps.pooling import BySeed, Outcomes
 
 CONVENTIONAL, PCA = "k = 1, untuned", "k = 1, tuned, then PCA"
 _ROWS = (CONVENTIONAL, PLAIN, PCA, COSINE, *COPIED.values())

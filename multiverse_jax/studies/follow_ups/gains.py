@@ -7,7 +7,7 @@ import numpy as np
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture
 from multiverse_jax.studies.claims import POSITIVE, Claim, interval, mean_and_interval
-from multiverse_jax.studies.study import BySeed, points_gained
+from multiverse_jax.sweeps.pooling import BySeed, points_gained
 
 # The least noisy come first. Large targets lack those over all pairs.
 MEASURES = {

@@ -9,8 +9,9 @@ from multiverse_jax.reporting.page import Picture, Table
 from multiverse_jax.studies.claims import Claim
 from multiverse_jax.studies.copies import K, with_copies
 from multiverse_jax.studies.follow_ups import gains
-from multiverse_jax.studies.study import Brief, BySeed, Outcomes, Overrides
-from multiverse_jax.sweeps import Trial
+from multiverse_jax.studies.study import Brief
+from multiverse_jax.sweeps.folder import Overrides, Trial
+from multiverse_jax.sweeps.pooling import BySeed, Outcomes
 
 _COPIES = (1, 5)
 _LONGER, _WIDER = 3, 4

@@ -11,8 +11,10 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import NEGATIVE, Claim
 from multiverse_jax.studies.copies import K
-from multiverse_jax.studies.curves import SEEDS_NOTE, draw_samples
-from multiverse_jax.studies.study import Outcomes, Overrides, Probe, mean_and_range, points_gained
+from multiverse_jax.studies.study import Probe
+from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_samples
+from multiverse_jax.sweeps.folder import Overrides
+from multiverse_jax.sweeps.pooling import Outcomes, mean_and_range, points_gained
 
 # Standard deviations of Gaussian noise, in the 255 levels of a pixel.
 LEVELS = (0, 4, 8, 16, 32)
@@ -90,7 +92,7 @@ def pictures(outcomes: Outcomes) -> list[Picture]:
         return []
     figure, axes = figures.new_figure("Standard deviation of the noise, of 255", "Error")
     for index, (k, group) in enumerate(by_copies.items()):
-        samples = {level: group.figures(f"noise.{level}") for level in LEVELS}
+        samples = [(level, group.figures(f"noise.{level}")) for level in LEVELS]
         draw_samples(axes, samples, **figures.series(index, label=f"k = {k}"))
     axes.set(xticks=LEVELS)
     figures.percent_axis(axes.yaxis)

@@ -11,8 +11,9 @@ from multiverse_jax.studies.copies import DECAY, USUAL_DECAY, K, with_copies
 from multiverse_jax.studies.follow_ups.gains import MEASURES, measures_in
 from multiverse_jax.studies.littwin_wolf import transfer
 from multiverse_jax.studies.needs import Need
-from multiverse_jax.studies.study import Brief, Outcomes, Overrides
-from multiverse_jax.sweeps import Trial
+from multiverse_jax.studies.study import Brief
+from multiverse_jax.sweeps.folder import Overrides, Trial
+from multiverse_jax.sweeps.pooling import Outcomes
 
 SCALE, TUNING_CLASSES = "head.cosine_scale", "data.tuning_classes"
 PLAIN, COSINE = "k = 1, tuned", "Cosine softmax"

@@ -10,8 +10,9 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
 from multiverse_jax.studies.copies import DECAY, PENALTY, USUAL_DECAY, K, with_copies
-from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
-from multiverse_jax.studies.study import Outcomes, Overrides
+from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_curve
+from multiverse_jax.sweeps.folder import Overrides
+from multiverse_jax.sweeps.pooling import Outcomes
 
 # A change of rank, in percent, that still counts as stable.
 STABLE_WITHIN_PERCENT = 10

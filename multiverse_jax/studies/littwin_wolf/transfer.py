@@ -8,8 +8,9 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import POSITIVE, Claim, within
 from multiverse_jax.studies.copies import K, with_copies
-from multiverse_jax.studies.curves import SEEDS_NOTE, draw_curve
-from multiverse_jax.studies.study import Outcomes, Overrides, mean_and_range, points_gained
+from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_curve
+from multiverse_jax.sweeps.folder import Overrides
+from multiverse_jax.sweeps.pooling import Outcomes, mean_and_range, points_gained
 
 # The rows have different k, so k identifies them.
 ROWS = {1: "Conventional", 3: "k = 3", 5: "k = 5", 2: "k = p = 2"}

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from multiverse_jax.reporting.sweep_report import sweep_sections
+from multiverse_jax.sweeps.report import sweep_sections
 from tests.reporting.folders import result, sweep_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")

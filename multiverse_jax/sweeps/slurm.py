@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.studies.trial_process import TrialProcess
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.trial_process import TrialProcess, search_path
 
 _DEFAULT_OPTIONS = {"timeout_min": 60, "cpus_per_task": 2, "name": "multiverse-jax"}
 # How often a job may reach its time limit and be queued again.
@@ -20,10 +20,11 @@ _SECONDS_FOR_SLURM_TO_ACT = 120
 class _Job:
     folder: SweepFolder
     name: str
+    environment: Mapping[str, str]
     process: TrialProcess | None = None
 
     def __call__(self) -> None:
-        self.process = TrialProcess(self.folder, self.name)
+        self.process = TrialProcess(self.folder, self.name, self.environment)
         while self.process.status is None:  # Not `wait`, which `checkpoint` could not re-enter.
             time.sleep(0.2)
         if self.process.status in (128 + signal.SIGTERM, -signal.SIGTERM):
@@ -37,7 +38,7 @@ class _Job:
         if self.process:
             self.process.ask_to_stop()
             self.process.wait()
-        return submitit.helpers.DelayedSubmission(_Job(self.folder, self.name))
+        return submitit.helpers.DelayedSubmission(_Job(self.folder, self.name, self.environment))
 
 
 def run_on_slurm(
@@ -55,7 +56,7 @@ def run_on_slurm(
             shared.path / "slurm", cluster, slurm_max_num_timeout=_MOST_TIMEOUTS
         )
         executor.update_parameters(**_DEFAULT_OPTIONS | dict(options))
-        submitted = executor.submit_array([_Job(shared, name) for name in names])
+        submitted = executor.submit_array([_Job(shared, name, search_path()) for name in names])
     except (RuntimeError, NameError, TypeError, ValueError, AssertionError) as error:
         raise UserError(f"Cannot submit to Slurm: {' '.join(str(error).split())[:400]}") from error
     jobs = dict(zip(names, submitted, strict=True))

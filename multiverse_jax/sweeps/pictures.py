@@ -10,14 +10,15 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.lettering import literal, width
 from multiverse_jax.reporting.page import Picture
 from multiverse_jax.reporting.run_tables import SPLITS, value_text
-from multiverse_jax.reporting.settings import Setting, best_for_each_budget, fields_of, grouped
+from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_samples
+from multiverse_jax.sweeps.folder import in_order
+from multiverse_jax.sweeps.pooling import Setting, best_for_each_budget, fields_of, grouped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_LINES = 8
 _MOST_TICKS = 9
-_SPREAD = "Points are means over seeds, and bars run from the lowest seed to the highest."
 _STYLE_OF = {split: index for index, split in enumerate(SPLITS)}
 
 
@@ -30,10 +31,10 @@ def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[P
         figure, axes = figures.new_figure("Parameters", "Validation error")
         _plot(axes, sizes, settings, "validation", 1, label="Every setting", linestyle="none")
         budgets = [*(setting.num_params for setting in best), max(sizes)]
-        errors = [setting.mean("validation") for setting in [*best, best[-1]]]
+        errors = [setting.mean("validation_error") for setting in [*best, best[-1]]]
         axes.step(budgets, errors, where="post", color="black", label="Best within the budget")
         _finish_sizes(axes)
-        pictures.append(Picture(f"best_by_budget{suffix}", figure, f"{data} {_SPREAD}".strip()))
+        pictures.append(Picture(f"best_by_budget{suffix}", figure, f"{data} {SEEDS_NOTE}".strip()))
     figure, axes = figures.new_figure("Parameters", "Error")
     for split in ("train", _held_out(settings)):
         if split:
@@ -47,11 +48,11 @@ def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[P
 def field_pictures(settings: Sequence[Setting], field: str) -> list[Picture]:
     """One picture of all splits if there is one line, or else training beside test."""
     settings = [setting for setting in settings if field in setting.values]
-    values = sorted({setting.values[field] for setting in settings})
+    values = sorted({setting.values[field] for setting in settings}, key=in_order)
     if len(values) < 2:
         return []
     lines, apart, note = _lines(settings, field)
-    name, caption = f"by_{field.replace('.', '_')}", f"{note}{_SPREAD}"
+    name, caption = f"by_{field.replace('.', '_')}", f"{note}{SEEDS_NOTE}"
     place = dict(zip(values, values if _numeric(values) else itertools.count(), strict=False))
     places = [[place[setting.values[field]] for setting in line] for line in lines]
     if len(lines) == 1:
@@ -82,10 +83,10 @@ def _lines(settings: Sequence[Setting], field: str) -> tuple[list[list[Setting]]
     if len(lines) > MOST_LINES or all(len(line) == 1 for line in lines):
         # Errors on different data are never set against each other.
         others = [other for other in others if other.startswith("data.")]
-        split = "validation" if all(s.has("validation") for s in settings) else "train"
+        split = "validation" if all(s.has("validation_error") for s in settings) else "train"
         lines = [
             [
-                min(rivals, key=lambda s: s.mean(split))
+                min(rivals, key=lambda s: s.mean(f"{split}_error"))
                 for rivals in grouped(line, lambda s: s.values[field])
             ]
             for line in grouped(settings, lambda s: s.describe(others))
@@ -95,7 +96,7 @@ def _lines(settings: Sequence[Setting], field: str) -> tuple[list[list[Setting]]
             "so other fields may change along a line. "
         )
     apart = [other for other in others if len({s.values.get(other) for s in settings}) > 1]
-    return [sorted(line, key=lambda s: s.values[field]) for line in lines], apart, note
+    return [sorted(line, key=lambda s: in_order(s.values[field])) for line in lines], apart, note
 
 
 def _plot(
@@ -106,15 +107,14 @@ def _plot(
     index: int,
     **style: Any,
 ) -> None:
-    points = [(x, s.errors(split)) for x, s in zip(places, settings, strict=True) if s.has(split)]
-    if points:
-        x, mean, low, high = np.array([(x, e.mean(), e.min(), e.max()) for x, e in points]).T
-        bars = np.abs([mean - low, high - mean])
-        axes.errorbar(x, mean, bars, elinewidth=1, **figures.series(index, **style))
+    name = f"{split}_error"
+    points = [(x, s.figures(name)) for x, s in zip(places, settings, strict=True) if s.has(name)]
+    draw_samples(axes, points, elinewidth=1, **figures.series(index, **style))
 
 
 def _held_out(settings: Sequence[Setting]) -> str | None:
-    return next((n for n in ("test", "validation") if any(s.has(n) for s in settings)), None)
+    splits = ("test", "validation")
+    return next((n for n in splits if any(s.has(f"{n}_error") for s in settings)), None)
 
 
 def _numeric(values: Sequence[Any]) -> bool:

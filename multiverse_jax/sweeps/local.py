@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from multiverse_jax.devices import host_bytes, usable_cores
-from multiverse_jax.studies.trial_process import TrialProcess
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.trial_process import TrialProcess, search_path
+from multiverse_jax.sweeps.worker import CORES_VARIABLE
 
-CORES_VARIABLE = "MULTIVERSE_JAX_TRIAL_CORES"
 # About what a small trial takes, with JAX and its compiler loaded.
 _BYTES_FOR_A_TRIAL = 2 * 10**9
 
@@ -31,7 +31,7 @@ def run_locally(
         while (waiting or running) and time.monotonic() < deadline:
             while waiting and free:
                 name, slot = waiting.pop(0), free.pop(0)
-                running[name] = TrialProcess(folder, name, slot), slot
+                running[name] = TrialProcess(folder, name, search_path() | slot), slot
             time.sleep(0.2)
             for name in [
                 name for name, (process, _) in running.items() if process.status is not None
@@ -66,5 +66,7 @@ def slots(platform: str, devices: int, workers: int, trials: int) -> list[Slot]:
 def _probe_devices() -> tuple[str, int]:
     """Asks another process, because one that starts JAX holds on to the accelerators."""
     code = "import jax; print(jax.default_backend(), jax.local_device_count())"
-    platform, count = subprocess.check_output([sys.executable, "-c", code], text=True).split()[-2:]
+    platform, count = subprocess.check_output(
+        [sys.executable, "-c", code], text=True, env=os.environ | search_path()
+    ).split()[-2:]
     return platform, int(count)

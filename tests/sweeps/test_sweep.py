@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 import signal
@@ -8,15 +7,22 @@ import time
 import types
 
 import filelock
+import numpy as np
 import psutil
 import pytest
 
 import multiverse_jax as mv
+from multiverse_jax.api.sweeping import sweep
 from multiverse_jax.cli.main import main
 from multiverse_jax.storage import write_json
-from multiverse_jax.studies import local, slurm
-from multiverse_jax.studies.request import Request, product
-from multiverse_jax.sweeps import SweepFolder
+from multiverse_jax.sweeps import local, slurm
+from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.request import Request
+from multiverse_jax.sweeps.table import write_results
+from tests.sweeps.executors import read_results, train_here
+
+NO_SIGNALS = ("SIGUSR2", "SIGPIPE", "SIGHUP")
+NO_CALLS = ("sched_setaffinity", "sched_getaffinity", "setpgid")
 
 
 def wait_until(condition):
@@ -31,11 +37,6 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def read_results(folder):
-    with folder.results_file.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture
@@ -64,28 +65,14 @@ def command(config_file, folder):
 
 def test_a_killed_sweep_is_resumed_and_extended_without_retraining(folder, command, monkeypatch):
     words = [*command, "--vary=seed=0,1", "--workers=1"]
-    sweep = subprocess.Popen([sys.executable, "-m", "multiverse_jax", *words])
+    parent = subprocess.Popen([sys.executable, "-m", "multiverse_jax", *words])
     wait_until(lambda: len(list(folder.path.glob("logs/*"))) == 2)
-    orphans = psutil.Process(sweep.pid).children()
-    sweep.kill()
-    sweep.wait()
+    orphans = psutil.Process(parent.pid).children()
+    parent.kill()
+    parent.wait()
     wait_until(lambda: not any(map(is_alive, orphans)))
     assert [trial.status for trial in folder.trials()] == ["finished", "unfinished"]
-    trained = []
-
-    def run_here(folder, names, **options):
-        for name in names:
-            trained.append(name)
-            main(
-                [
-                    "train",
-                    f"--config={folder.config_file(name)}",
-                    f"--workdir={folder.run_folder(name).path}",
-                ]
-            )
-            yield name
-
-    monkeypatch.setattr("multiverse_jax.cli.sweep.run_locally", run_here)
+    trained = train_here(monkeypatch)
     for varied in ("seed=0,1,1.0", "train.weight_decay=3e4,0", "train.weight_decay=3e4"):
         assert main([*command, f"--vary={varied}"]) == 0
 
@@ -100,14 +87,35 @@ def test_a_killed_sweep_is_resumed_and_extended_without_retraining(folder, comma
     assert "diverged" in (folder.path / "report.html").read_text()
 
 
+@pytest.fixture
+def as_on_windows(tmp_path, monkeypatch):
+    """For this process and its workers, which find `sitecustomize` on its search path."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text(
+        f"""
+import os, signal
+for module, names in ((signal, {NO_SIGNALS}), (os, {NO_CALLS})):
+    for name in names:
+        delattr(module, name)
+os.kill = lambda *_: os._exit(1)
+print("As on Windows.", flush=True)
+"""
+    )
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    for module, names in ((signal, NO_SIGNALS), (os, NO_CALLS)):
+        for name in names:
+            monkeypatch.delattr(module, name)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("as_on_windows")
 def test_when_time_is_up_the_trial_saves_and_the_sweep_succeeds(folder, command, monkeypatch):
     # The clock jumps past the deadline once the first trial has logged a step.
     clock = types.SimpleNamespace(
         sleep=time.sleep,
         monotonic=lambda: 1e6 * any(f.stat().st_size for f in folder.path.glob("*/*/metrics.*")),
     )
-    for module in ("cli.sweep", "studies.local"):
+    for module in ("api.sweeping", "sweeps.local"):
         monkeypatch.setattr(f"multiverse_jax.{module}.time", clock)
     long = ["--config.train.steps=100000000", "--config.train.checkpoint_every=100000000"]
     assert main([*command, *long, "--vary=seed=0,1", "--workers=1", "--minutes=5"]) == 0
@@ -115,6 +123,7 @@ def test_when_time_is_up_the_trial_saves_and_the_sweep_succeeds(folder, command,
     assert first.status == second.status == "unfinished"
     assert list(first.folder.checkpoints.iterdir())
     assert not second.folder.path.exists()
+    assert folder.log_file(first.name).read_text().startswith("As on Windows.")
 
 
 @pytest.mark.slow
@@ -142,7 +151,7 @@ def test_a_preempted_job_saves_and_resumes(config_file, folder):
 
 
 def test_dry_run_counts_distinct_trials_and_trains_none(folder, command, capsys, monkeypatch):
-    monkeypatch.setattr("multiverse_jax.studies.estimate._SECONDS_OF_TIMING", 0.01)
+    monkeypatch.setattr("multiverse_jax.sweeps.estimate._SECONDS_OF_TIMING", 0.01)
     words = ["--vary=multiverse.copies=1", "--vary=multiverse.penalty=0.1,0.2", "--vary=seed=0,1"]
     assert main([*command, *words, "--dry-run", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
@@ -157,6 +166,8 @@ def test_dry_run_counts_distinct_trials_and_trains_none(folder, command, capsys,
         ([], "Say what to sweep"),
         (["--study=grid", "--config=digits", "--vary=model.maps=8,9"], "sets model.maps itself"),
         (["--vary=seed"], "needs a value"),
+        (["--vary=seed=0", "--workers=0"], "workers must be a whole number from 1"),
+        (["--vary=seed=0", "--minutes=5", "--slurm"], "timeout_min"),
         (["--vary=model.layres=1,2"], "model.layers"),
         (["--vary=train.batch_size=8,800"], "In the trial with train.batch_size=800"),
         (["--vary=multiverse.at=(stem,head),(head,tail)"], "names 'tail'"),
@@ -168,9 +179,42 @@ def test_one_bad_trial_is_refused_before_any_runs(folder, command, capsys, flags
     assert not folder.path.exists()
 
 
-def test_a_huge_product_is_refused_at_once():
-    with pytest.raises(mv.UserError, match="1,000,000,000,000 trials"):
-        product(dict.fromkeys("abcd", range(1000)))
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"vary": dict.fromkeys("abcd", range(1000))}, "1,000,000,000,000 trials"),
+        ({"vary": {"seed": 3}}, "a list of values for seed"),
+        ({"vary": {"seed": "012"}}, "a list of values for seed"),
+        ({"vary": {"seed": []}}, "a list of values for seed"),
+        ({"vary": ["seed=0,1"]}, "must be a dict"),
+        ({"study": "grid", "scale": "huge"}, "one of laptop, paper"),
+        ({"study": "grid", "slurm": True}, "dict of submitit's options"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(folder, arguments, message):
+    with pytest.raises(mv.UserError, match=message):
+        sweep("digits", folder.path, **arguments)
+    assert not folder.path.exists()
+
+
+def test_python_gets_the_rows_of_the_table_and_the_logs_of_failures(
+    config_file, folder, command, monkeypatch, capsys
+):
+    def finish_the_first(folder, names, **options):
+        result = {"validation_error": 0.25, "num_params": 1, "data_digest": ""}
+        write_json(folder.trials()[0].folder.result_file, result)
+        return iter(names)
+
+    monkeypatch.setattr("multiverse_jax.api.sweeping.run_locally", finish_the_first)
+    monkeypatch.setattr("multiverse_jax.api.sweeping.write_sweep_report", str)
+    rows = sweep(config_file, folder.path, {"model.layers": np.arange(1, 3)})
+    as_text = [{name: "" if v is None else str(v) for name, v in row.items()} for row in rows]
+    assert as_text == read_results(folder)
+    assert [row["model.layers"] for row in rows] == [1, 2]
+    assert rows.best == [{"validation_error": 0.25, "model.layers": 1}]
+    assert rows.failed == [str(folder.log_file(folder.trials()[1].name))]
+    assert main([*command, "--vary=model.layers=1,2", "--json"]) == 2
+    assert json.loads(capsys.readouterr().out) == rows.summary
 
 
 def test_a_second_sweep_in_the_folder_is_refused(folder, command, capsys):
@@ -200,8 +244,8 @@ def test_the_winner_is_a_mean_over_seeds_that_an_unused_field_does_not_split(
             write_json(trial.folder.result_file, result)
         return iter(names)
 
-    monkeypatch.setattr("multiverse_jax.cli.sweep.run_locally", make_up)
-    monkeypatch.setattr("multiverse_jax.studies.sweep.write_sweep_report", str)
+    monkeypatch.setattr("multiverse_jax.api.sweeping.run_locally", make_up)
+    monkeypatch.setattr("multiverse_jax.api.sweeping.write_sweep_report", str)
     for seed in (0, 1):
         words = [f"--vary=seed={seed}", f"--config.multiverse.penalty={seed}"]
         assert main([*command, "--vary=model.layers=1,2", *words]) == 0
@@ -214,7 +258,7 @@ def test_text_in_results_stays_text(folder):
         "00000001": mv.make_config({"data.path": "/c\nd"}),
     }
     with folder.claim(configs, {}):
-        folder.write_results()
+        write_results(folder)
     first, second = read_results(folder)
     assert (first["trial"], first["data.path"]) == ("trials/12e45678", '/a,"b"/ü')
     assert (first["data.target_classes"], second["data.path"]) == ("[1 100]", "/c\nd")
@@ -235,7 +279,7 @@ def test_each_gpu_or_core_gets_one_trial(monkeypatch):
 def test_choosing_trials_leaves_the_accelerator_to_them():
     code = """
 import multiverse_jax as mv
-from multiverse_jax.studies.request import Request
+from multiverse_jax.sweeps.request import Request
 trials = [{}, {"multiverse.copies": 2}, {"finetune.model": "svhn_compact"}]
 print(len(Request().add(mv.load_config("custom", {"data.name": "digits"}), trials)))
 """

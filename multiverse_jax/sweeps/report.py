@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from multiverse_jax.reporting.page import MISSING, PAGE_NAME, Link, Section, Table
 from multiverse_jax.reporting.run_tables import SPLITS, value_text
-from multiverse_jax.reporting.settings import (
+from multiverse_jax.sweeps.folder import Trial, varied_fields
+from multiverse_jax.sweeps.pictures import field_pictures, size_pictures
+from multiverse_jax.sweeps.pooling import (
     Setting,
     best_for_each_budget,
     field_title,
@@ -15,8 +19,6 @@ from multiverse_jax.reporting.settings import (
     grouped,
     pool_seeds,
 )
-from multiverse_jax.reporting.sweep_figures import field_pictures, size_pictures
-from multiverse_jax.sweeps import Trial, varied_fields
 
 _SHAPE_FIELDS = ("model.maps", "model.layers", "model.tied")
 # Columns of the table of trials, each shown if any trial has it.
@@ -74,7 +76,7 @@ def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> 
     fields = [field for field in dict.fromkeys([*shape, *varied]) if field != "seed"]
     named = best[-1].describe(fields)
     text = (
-        f"The lowest validation error is {best[-1].mean('validation'):.2%}, with "
+        f"The lowest validation error is {best[-1].mean('validation_error'):.2%}, with "
         f"{best[-1].num_params:,} parameters{f': {named}' if named else ''}."
     )
     if waiting := sum(trial.status == "unfinished" for trial in trials):
@@ -90,8 +92,8 @@ def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> 
         [
             f"{setting.num_params:,}",
             *_field_cells(setting.trials[0].values, fields),
-            _error_text(setting, "validation"),
-            _error_text(setting, "test"),
+            _error_text(setting, "validation_error"),
+            _error_text(setting, "test_error"),
             f"{len(setting.trials)}" + f" (+{setting.diverged} diverged)" * bool(setting.diverged),
         ]
         for setting in best
@@ -99,11 +101,12 @@ def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> 
     return Section(title, text, [Table(header, rows)])
 
 
-def _error_text(setting: Setting, split: str) -> str:
-    errors = setting.errors(split)
-    if len(errors) > 1:
-        return f"{errors.mean():.2%} ± {errors.std(ddof=1):.2%}"
-    return f"{errors[0]:.2%}" if len(errors) else MISSING
+def _error_text(setting: Setting, name: str) -> str:
+    if not setting.has(name):
+        return MISSING
+    errors = setting.figures(name)
+    spread = f" ± {np.std(errors, ddof=1):.2%}" if len(errors) > 1 else ""
+    return f"{setting.mean(name):.2%}{spread}"
 
 
 def _trials(trials: Sequence[Trial]) -> Section:

@@ -1,9 +1,7 @@
-"""The sweep folder: a config for each trial, the trials' run folders, and a table of results."""
+"""The sweep folder: a config for each trial, the trials' run folders, and an index."""
 
 import contextlib
-import csv
 import dataclasses
-import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,29 +9,17 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.config import checked_config
-from multiverse_jax.config.fields import fields_for
-from multiverse_jax.config.identity import used_fields
+from multiverse_jax.config import stored_config
+from multiverse_jax.config.identity import affects_results, used_fields
 from multiverse_jax.errors import UserError, refuse_newer_format
 from multiverse_jax.runs import RunFolder
-from multiverse_jax.storage import exclusive, read_json, user_path, write_atomically, write_json
+from multiverse_jax.storage import exclusive, read_json, user_path, write_json
 
 FORMAT_VERSION = 1
 
-RESULT_COLUMNS = (
-    "num_params",
-    "train_error",
-    "validation_error",
-    "test_error",
-    "effective_rank",
-    "mean_abs_cosine",
-    "path_agreement",
-    "transfer_accuracy",
-    "transfer_all_pairs_accuracy",
-    "steps",
-    "seconds",
-    "images_per_second",
-)
+# Values of config fields, by dotted name.
+Overrides = Mapping[str, Any]
+
 # A run's identity has the content of these, so only their names can tell its rows apart.
 _SOURCES = ("data.name", "data.path", "data.target_path", "data.pairs", "finetune.model")
 _OWN_FOLDERS = ("figures", "configs", "trials", "logs", "probes")
@@ -62,10 +48,21 @@ def varied_fields(trials: Sequence[Trial]) -> list[str]:
     """The fields that differ among the trials, apart from those that cannot affect results."""
     seen: dict[str, set[Any]] = {}
     for trial in trials:
-        for name, field in fields_for(trial.values["model.name"]).items():
-            if name in trial.values and (field.affects_results or name in _SOURCES):
-                seen.setdefault(name, set()).add(trial.values[name])
+        for name, value in trial.values.items():
+            if affects_results(name) or name in _SOURCES:
+                seen.setdefault(name, set()).add(value)
     return sorted((name for name in seen if len(seen[name]) > 1), key=lambda n: (n == "seed", n))
+
+
+def in_order(value: Any) -> tuple[int, Any]:
+    """A key to sort by, since one field can hold values of several types.
+
+    >>> sorted([("cat",), "same", 10, (3, "dog"), None, 2.5], key=in_order)
+    [None, 2.5, 10, 'same', (3, 'dog'), ('cat',)]
+    """
+    if isinstance(value, tuple):
+        return 3, tuple(map(in_order, value))
+    return (0, 0) if value is None else (2 if isinstance(value, str) else 1, value)
 
 
 class SweepFolder:
@@ -144,26 +141,6 @@ class SweepFolder:
     def trials(self) -> list[Trial]:
         """Every trial that was ever asked for, in the order of the fields that vary."""
         files = sorted(self.path.glob("configs/*.json"))
-        trials = [self.trial(file.stem, checked_config(read_json(file))) for file in files]
+        trials = [self.trial(file.stem, stored_config(read_json(file))) for file in files]
         fields = varied_fields(trials)
-        return sorted(trials, key=lambda t: [(f in t.values, t.values.get(f, 0)) for f in fields])
-
-    def write_results(self) -> None:
-        trials, text = self.trials(), io.StringIO()
-        fields = varied_fields(trials)
-        table = csv.writer(text)
-        table.writerow(["trial", "status", *fields, *RESULT_COLUMNS])
-        for trial in trials:
-            cells = [*map(trial.values.get, fields), *map(trial.result.get, RESULT_COLUMNS)]
-            # With the folder in front, a digest such as 12e45678 is never read as a number.
-            table.writerow([f"trials/{trial.name}", trial.status, *map(_cell, cells)])
-        # Spreadsheets need the byte-order mark to see UTF-8; pandas skips it.
-        write_atomically(self.results_file, text.getvalue().encode("utf-8-sig"))
-
-
-def _cell(value: Any) -> Any:
-    """Brackets keep a tuple from being read as a number or a date.
-
-    Other text cannot be taken for a formula: paths are absolute, and the rest starts with a word.
-    """
-    return f"[{' '.join(map(str, value))}]" if isinstance(value, tuple) else value
+        return sorted(trials, key=lambda t: [in_order(t.values.get(f)) for f in fields])

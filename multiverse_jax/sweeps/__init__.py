@@ -1,0 +1,1 @@
+"""Many runs in one folder: asking for them, running them, and pooling their seeds."""
