@@ -1,18 +1,148 @@
 """`export`."""
 
+import logging
+import os
+from typing import Any
+
+import numpy as np
+
 from multiverse_jax import exporting
 from multiverse_jax.api.models import AnyModel, as_model
+from multiverse_jax.data.dataset import Dataset, Split
+from multiverse_jax.data.image_files import expand
+from multiverse_jax.data.inputs import as_images, refuse_unreadable
+from multiverse_jax.data.loading import load_dataset, load_labelled
+from multiverse_jax.errors import UserError
+from multiverse_jax.inference.model import Images, Model
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
 
+logger = logging.getLogger(__name__)
 
-def export(model: AnyModel, path: AnyPath) -> float:
-    """Writes a `.safetensors`, `.onnx` or `.stablehlo` file, with one averaged copy of each layer.
+MOST_CALIBRATED, MOST_COMPARED = 500, 2000
+_FEW_CALIBRATED = 20
 
-    The file is first run on generated images, and is not kept if it differs from `model`.
+
+def export(
+    model: AnyModel,
+    path: AnyPath,
+    *,
+    int8: bool = False,
+    calibration: Images | AnyPath | None = None,
+    data: AnyPath | None = None,
+    allow_loss: bool = False,
+) -> exporting.Export:
+    """Writes a model with one averaged copy of each layer, after running the file against it.
+
+    Args:
+        model: A `Model`, a run folder, a model file or a zoo name.
+        path: It ends in .onnx, .tflite, .h, .stablehlo or .safetensors.
+        int8: Whether to compute in 8 bits, which the first three formats can.
+        calibration: Typical images, or folders of them, that set the ranges of int8. By default,
+            those that the model was trained on.
+        data: Labelled images to measure the loss from int8 on, as `evaluate` takes them. By
+            default, the validation images of the model's run.
+        allow_loss: Whether to write an int8 file that is much worse than the model.
 
     Returns:
         The largest difference found in a probability, or in an embedding relative to its size.
+        It is a float, whose `figures` holds all else that was measured.
     """
+    if not int8 and (calibration is not None or data is not None or allow_loss):
+        raise UserError(
+            "--calibration, --data and --allow-loss are for int8. Add --int8 (int8=True)."
+        )
     model = as_model(model)
-    return exporting.export(model, checked_output(path, exporting.FORMATS, model.files))
+    file = checked_output(path, exporting.FORMATS, model.files)
+    exporting.check_format(file, int8)
+    if not int8:
+        return exporting.export(model, file)
+
+    own = None
+    if calibration is None:
+        own = _own_data(model)
+        typical, others = _apart(own.train.images)
+    else:
+        typical, others = (_decoded(part, model) for part in _apart(_listed(calibration)))
+        if data is None:
+            own = _own_data_if_at_hand(model)
+    if len(typical) < _FEW_CALIBRATED:
+        logger.warning("%s image(s) are few to calibrate on. Give 100 or more.", len(typical))
+
+    compared: np.ndarray | Split
+    if data is not None:
+        name, split = _labelled(model, data)
+        name, compared = "labelled" if name == "all" else name, split.spread(MOST_COMPARED)
+    elif own and own.validation:
+        name, compared = "validation", own.validation.spread(MOST_COMPARED)
+    else:
+        # A few left over would say less than the many that it was calibrated on.
+        name, compared = ("other", others) if len(others) >= 100 else ("calibration", typical)
+    result = exporting.export(model, file, exporting.Int8(typical, compared, allow_loss))
+    result.figures["compared_on"] = name
+    return result
+
+
+def _listed(images: Any) -> Any:
+    """An array as it is, and otherwise a list in which each folder is replaced by its images."""
+    if not hasattr(images, "shape"):
+        is_one = isinstance(images, str | bytes) or not hasattr(images, "__iter__")
+        images = [images] if is_one else list(images)
+        if images and all(isinstance(item, str | os.PathLike) for item in images):
+            images = expand(images)
+    if not len(images):
+        raise UserError("There are no images to calibrate on. Give some hundred typical ones.")
+    return images
+
+
+def _apart(images: Any) -> tuple[Any, Any]:
+    """A sample to calibrate on, and as many others. Only these are ever decoded."""
+    order = np.random.default_rng(0).permutation(len(images))
+    first, second = np.split(order[: 2 * MOST_CALIBRATED], [MOST_CALIBRATED])
+
+    def taken(rows: np.ndarray) -> Any:
+        return (
+            [images[i] for i in sorted(rows)] if isinstance(images, list) else images[np.sort(rows)]
+        )
+
+    return taken(first), taken(second)
+
+
+def _decoded(images: Any, model: Model) -> np.ndarray:
+    if not len(images):
+        return np.zeros((0, *model.preprocessing.image_shape), np.uint8)
+    inputs = as_images(images, model.preprocessing)
+    pixels = inputs[:]
+    refuse_unreadable(inputs)
+    return pixels
+
+
+def _own_data(model: Model) -> Dataset:
+    remedy = "Give typical images with --calibration=IMAGES (calibration=)."
+    config = model.config.data
+    if model.lineage.own_copy and not config.path:
+        raise UserError(f"This model does not record where its training images are. {remedy}")
+    try:
+        dataset = load_dataset(config)
+    except UserError as error:
+        raise UserError(f"Cannot open the model's training images. {remedy}\n{error}") from error
+    if dataset.lineage.digest != model.lineage.digest:
+        raise UserError(f"The model's training images have changed since training. {remedy}")
+    return dataset
+
+
+def _own_data_if_at_hand(model: Model) -> Dataset | None:
+    """With images given to calibrate on, nothing is downloaded for the sake of a figure."""
+    if not model.config.data.path:
+        return None
+    try:
+        return _own_data(model)
+    except UserError:
+        logger.warning("The run's data has moved or changed, so the error is not measured.")
+        return None
+
+
+def _labelled(model: Model, data: AnyPath) -> tuple[str, Split]:
+    return load_labelled(
+        os.fspath(data), model.preprocessing, model.class_names, model.config.data, model.lineage
+    )

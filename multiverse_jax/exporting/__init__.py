@@ -1,78 +1,99 @@
 """Writing a model for others to use, in the format that the file's extension names."""
 
 import dataclasses
-import os
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from multiverse_jax.config import checked_config
+from multiverse_jax.data.dataset import Split
 from multiverse_jax.errors import UserError
-from multiverse_jax.exporting import onnx_file, stablehlo
-from multiverse_jax.exporting.program import Results
+from multiverse_jax.exporting import checking, costs, onnx, stablehlo, tflite
+from multiverse_jax.exporting.program import description, lowered
+from multiverse_jax.exporting.tflite.header import c_header
 from multiverse_jax.inference import model_file
 from multiverse_jax.inference.model import Model
-from multiverse_jax.storage import replacing, user_path
+from multiverse_jax.storage import replacing, write_atomically
 
-# Rounding differs between libraries by some 1e-6. A wrong export differs by far more.
-TOLERANCE = 1e-4
-
-
-def _run_safetensors(file: Path, images: np.ndarray) -> Results:
-    return _results(model_file.read_model(file), images)
+# The formats that are written from the lowered graph, and can be int8.
+_RUNTIMES: dict[str, Any] = {".onnx": onnx, ".tflite": tflite, ".h": tflite}
+FORMATS = (".safetensors", ".stablehlo", *_RUNTIMES)
 
 
-# For each extension: how to make the file's content, and how to run such a file on images.
-FORMATS: dict[str, tuple[Callable[[Model], bytes], Callable[[Path, np.ndarray], Results]]] = {
-    ".safetensors": (model_file.to_bytes, _run_safetensors),
-    ".onnx": (onnx_file.to_bytes, onnx_file.run),
-    ".stablehlo": (stablehlo.to_bytes, stablehlo.run),
-}
+class Export(float):
+    """The largest difference from the model in a probability, or in an embedding for its size.
 
-
-def export(model: Model, path: str | os.PathLike[str]) -> float:
-    """Writes a `.safetensors`, `.onnx` or `.stablehlo` file, with one averaged copy of each layer.
-
-    The file is first run on generated images, and is not kept if it differs from `model`.
-
-    Returns:
-        The largest difference found in a probability, or in an embedding relative to its size.
+    Attributes:
+        figures: All that was measured, with the keys that `export --json` gives.
     """
-    file = user_path(path)
-    if file.suffix.lower() not in FORMATS:
-        raise UserError(f"The name {file.name!r} must end in one of {', '.join(FORMATS)}.")
-    make, run = FORMATS[file.suffix.lower()]
-    content = make(model.averaged())
-    images = _probe_images(model.preprocessing.image_shape)
+
+    figures: dict[str, Any]
+
+    @classmethod
+    def of(cls, file: Path, figures: dict[str, Any]) -> Self:
+        result = cls(figures["difference"])
+        result.figures = {"output": str(file), "bytes": file.stat().st_size, **figures}
+        return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Int8:
+    """How to quantise. Images are uint8 at the model's size.
+
+    Attributes:
+        calibration: The images that set the range of each value.
+        compared: The images on which the export is compared with the model, labelled if possible.
+        allow_loss: Whether to write an export that is much worse than the model.
+    """
+
+    calibration: np.ndarray
+    compared: np.ndarray | Split
+    allow_loss: bool = False
+
+
+def check_format(file: Path, int8: bool) -> None:
+    """Refuses what cannot be written, before any work is done."""
+    if runtime := _RUNTIMES.get(file.suffix.lower()):
+        runtime.require_libraries()
+    elif int8:
+        raise UserError(f"Only {', '.join(_RUNTIMES)} files can be int8, and not {file.name}.")
+
+
+def export(model: Model, file: Path, int8: Int8 | None = None) -> Export:
+    """Writes one averaged copy of each layer, after running it in its runtime against `model`."""
+    check_format(file, bool(int8))
+    suffix = file.suffix.lower()
+    if suffix not in _RUNTIMES:
+        return _export_for_jax(model, file)
+    runtime, graph, about = _RUNTIMES[suffix], lowered(model.averaged()), description(model)
+    content, memory = runtime.written(graph, about, int8.calibration if int8 else None)
+
+    def run(images: np.ndarray) -> checking.Results:
+        return runtime.run(content, images)
+
+    if int8:
+        figures = checking.compare_int8(run, model, int8.compared, file, int8.allow_loss)
+        figures["calibration_images"] = len(int8.calibration)
+    else:
+        figures = checking.compare_float(run, model, file)
+    figures |= {"multiply_adds": costs.multiply_adds(graph), "working_memory": memory}
+    if suffix == ".h":
+        figures["model_bytes"] = len(content)
+    write_atomically(file, c_header(file.stem, content, about) if suffix == ".h" else content)
+    return Export.of(file, figures)
+
+
+def _export_for_jax(model: Model, file: Path) -> Export:
+    is_model = file.suffix.lower() == ".safetensors"
+    content = (model_file if is_model else stablehlo).to_bytes(model.averaged())
     with replacing(file) as partial:
         partial.write(content)
         partial.flush()
-        difference = _difference(run(Path(partial.name), images), _results(model, images))
-        if not difference <= TOLERANCE:
-            raise UserError(
-                f"The export differs from the model by {difference:.1e}, so {file} was not written."
-            )
-    return difference
 
+        def run(images: np.ndarray) -> checking.Results:
+            if is_model:
+                return checking.results_of(model_file.read_model(Path(partial.name)), images)
+            return stablehlo.run(content, images)
 
-def _results(model: Model, images: np.ndarray) -> Results:
-    plain = checked_config(model.config, {"train.convolution": "reference"})
-    # An exported program takes images that are cropped already.
-    whole = dataclasses.replace(model.preprocessing, crop=1.0)
-    model = dataclasses.replace(model, config=plain, preprocessing=whole)
-    return {"probabilities": model.predict(images), "embeddings": model.embed(images)}
-
-
-def _difference(found: Results, wanted: Results) -> float:
-    gaps = [np.abs(found[name] - x).max() / max(1, np.abs(x).max()) for name, x in wanted.items()]
-    return float(np.max(gaps))
-
-
-def _probe_images(shape: tuple[int, int, int]) -> np.ndarray:
-    """Ramps with some noise, since a network may answer all pure noise alike."""
-    random = np.random.default_rng(0)
-    rows, columns = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape[:2]), indexing="ij")
-    down, across = random.uniform(-50, 50, (2, 5, 1, 1, shape[2]))
-    ramps = 128 + down * rows[..., None] + across * columns[..., None]
-    return (ramps + random.uniform(-25, 25, ramps.shape)).astype(np.uint8)
+        figures = checking.compare_float(run, model, file)
+    return Export.of(file, figures)

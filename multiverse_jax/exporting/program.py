@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from multiverse_jax.exporting.graph import Graph
+from multiverse_jax.exporting.lowering import lower
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Classifier, for_any_backend
 
@@ -17,12 +19,18 @@ Results = dict[str, Any]
 
 def program(model: Model) -> Callable[[jax.Array], Results]:
     """From uint8 images of the model's size, by plain operations that every runtime has."""
+    return _applied(model, jax.nn.softmax)
+
+
+def _applied(
+    model: Model, from_logits: Callable[[jax.Array], jax.Array]
+) -> Callable[[jax.Array], Results]:
     classifier = for_any_backend(model.classifier)
     variables = jax.tree.map(jnp.asarray, model.variables)
 
     def results(module: Classifier, images: jax.Array) -> Results:
         embeddings = module.embed(model.preprocessing.apply(images))
-        probabilities = jax.nn.softmax(module.classify(embeddings))
+        probabilities = from_logits(module.classify(embeddings))
         return {"probabilities": probabilities, "embeddings": embeddings}
 
     def run(images: jax.Array) -> Results:
@@ -30,6 +38,15 @@ def program(model: Model) -> Callable[[jax.Array], Results]:
             return classifier.apply(variables, images, method=results)  # type: ignore[return-value]
 
     return run
+
+
+def lowered(model: Model) -> Graph:
+    """What `program` computes, as the graph that ONNX and TFLite files are written from."""
+    graph = lower(_applied(model, lambda logits: logits), model.preprocessing.image_shape)
+    return {
+        "probabilities": graph["probabilities"].then("softmax"),
+        "embeddings": graph["embeddings"],
+    }
 
 
 def any_batch(model: Model) -> jax.ShapeDtypeStruct:

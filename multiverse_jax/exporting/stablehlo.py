@@ -1,7 +1,6 @@
 """StableHLO, as `jax.export` serialises it."""
 
 import json
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,5 +18,5 @@ def to_bytes(model: Model) -> bytes:
     return bytes(exported.serialize())
 
 
-def run(file: Path, images: np.ndarray) -> Results:
-    return jax.device_get(jax.export.deserialize(bytearray(file.read_bytes())).call(images))
+def run(content: bytes, images: np.ndarray) -> Results:
+    return jax.device_get(jax.export.deserialize(bytearray(content)).call(images))

@@ -9,10 +9,17 @@ import onnxruntime
 import pytest
 
 import multiverse_jax as mv
+from multiverse_jax import exporting
 from multiverse_jax.data.preprocessing import Preprocessing
-from multiverse_jax.exporting.onnx_graph import graph_of
-from multiverse_jax.inference import exporting
+from multiverse_jax.exporting.checking import results_of
+from multiverse_jax.exporting.program import lowered
+from tests.exporting.networks import varied_images
+from tests.exporting.runtimes import in_litert, in_micro, in_onnxruntime, relative_error
 from tests.inference.random_models import IMAGES, NAMES, TIED, random_model
+
+VARIED = varied_images(IMAGES.shape[1:])
+WRITTEN = [suffix for suffix in exporting.FORMATS if suffix != ".h"]
+COMPACT = {"model.name": "compact", "model.steps": (2, 1), **TIED}
 
 
 @pytest.mark.parametrize(
@@ -21,43 +28,80 @@ from tests.inference.random_models import IMAGES, NAMES, TIED, random_model
         (TIED, "image"),
         (TIED | {"model.tied": False}, "channel"),
         ({"model.name": "small", "multiverse.copies": 2, "multiverse.at": "conv4"}, "channel"),
-        ({"model.name": "compact", "model.steps": (2, 1), **TIED}, "channel"),
-        ({"model.name": "compact", "model.steps": (1, 1), **TIED, "model.tied": False}, "channel"),
-        (TIED | {"head.cosine_scale": 4, "multiverse.at": "stack"}, "channel"),
+        (COMPACT, "channel"),
+        (COMPACT | {"model.tied": False}, "channel"),
+        (COMPACT | {"head.cosine_scale": 4, "multiverse.at": "stack"}, "channel"),
         ({"model.name": "nin"}, "channel"),
-        ({"model.name": "resnet18"}, "channel"),
+        pytest.param({"model.name": "scratch"}, "channel", marks=pytest.mark.slow),
+        pytest.param({"model.name": "resnet18"}, "channel", marks=pytest.mark.slow),
     ],
 )
-def test_onnx_takes_any_batch_and_describes_itself(tmp_path, settings, standardize):
+def test_every_trunk_runs_in_every_runtime(settings, standardize):
     model = random_model(settings, standardize)
-    assert mv.export(model, tmp_path / "m.onnx") < 1e-4
+    graph, expected = lowered(model.averaged()), results_of(model, VARIED)
+
+    def assert_within(limit, found):
+        for output, name in zip(found, ("probabilities", "embeddings"), strict=True):
+            assert relative_error(output, expected[name]) < limit
+
+    assert_within(1e-3, in_onnxruntime(exporting.onnx.written(graph, {})[0], VARIED))
+    assert_within(0.5, in_onnxruntime(exporting.onnx.written(graph, {}, VARIED)[0], VARIED))
+    pytest.importorskip("ai_edge_litert")
+    assert_within(1e-3, in_litert(exporting.tflite.written(graph, {})[0], VARIED))
+    assert_within(0.5, in_micro(exporting.tflite.written(graph, {}, VARIED)[0], VARIED, outputs=2))
+
+
+@pytest.mark.parametrize("options", [{}, {"int8": True, "calibration": VARIED}], ids=len)
+def test_onnx_takes_any_batch_and_describes_itself(tmp_path, options):
+    model = random_model(TIED)
+    difference = mv.export(model, tmp_path / "m.onnx", **options)
+    assert isinstance(difference, float)
+    assert (difference < 1e-4) == (not options)
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    expected = model.predict(IMAGES)
-    assert expected.std(axis=0).max() > 1e-3
-    for count in (1, 7):
-        (found,) = session.run(["probabilities"], {"images": IMAGES[:count]})
-        np.testing.assert_allclose(found, expected[:count], atol=1e-4)
+    declared = [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()]
+    assert declared == [
+        ("images", "tensor(uint8)", ["batch", 16, 18, 3]),
+        ("probabilities", "tensor(float)", ["batch", 3]),
+        ("embeddings", "tensor(float)", ["batch", 96]),
+    ]
     about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    assert sorted(about) == ["class_names", "preprocessing", "threshold"]
     assert (tuple(about["class_names"]), about["threshold"]) == (NAMES, 0.25)
     assert Preprocessing(**about["preprocessing"]) == model.preprocessing
 
 
-@pytest.mark.parametrize("suffix", exporting.FORMATS)
-def test_an_export_holds_one_copy_and_a_tied_kernel_once(tmp_path, suffix):
-    model = random_model(TIED | {"model.maps": 48, "model.layers": 6})
-    mv.export(model, tmp_path / f"m{suffix}")
-    assert 1 < (tmp_path / f"m{suffix}").stat().st_size / (4 * model.num_params) < 1.2
+@pytest.mark.parametrize("options", [{}, {"int8": True, "calibration": VARIED}], ids=len)
+def test_tflite_takes_raw_pixels_and_describes_itself(tmp_path, options):
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    from ai_edge_litert.schema_py_generated import ModelT
 
-
-@pytest.mark.parametrize("suffix", exporting.FORMATS)
-def test_a_model_that_crops_can_be_exported(tmp_path, suffix):
     model = random_model(TIED)
+    mv.export(model, tmp_path / "m.tflite", **options)
+    content = (tmp_path / "m.tflite").read_bytes()
+    interpreter = litert.Interpreter(model_content=content)
+    (images,) = interpreter.get_input_details()
+    expected = (np.int8, (1, -128)) if options else (np.uint8, (1, 0))
+    assert (images["dtype"], images["quantization"]) == expected
+    outputs = ["probabilities", "embeddings"]
+    assert [output["name"] for output in interpreter.get_output_details()] == outputs
+    file = ModelT.InitFromPackedBuf(content)
+    assert [output.name.decode() for output in file.signatureDefs[0].outputs] == outputs
+    about = {m.name.decode(): json.loads(bytes(file.buffers[m.buffer].data)) for m in file.metadata}
+    assert (tuple(about["class_names"]), about["threshold"]) == (NAMES, 0.25)
+    assert Preprocessing(**about["preprocessing"]) == model.preprocessing
+
+
+@pytest.mark.parametrize("suffix", WRITTEN)
+def test_an_export_holds_one_copy_and_a_tied_kernel_once_and_may_crop(tmp_path, suffix):
+    if suffix == ".tflite":
+        pytest.importorskip("ai_edge_litert")
+    model = random_model(TIED | {"model.maps": 48, "model.layers": 6})
     cropping = dataclasses.replace(model.preprocessing, crop=0.6)
-    assert (
-        mv.export(dataclasses.replace(model, preprocessing=cropping), tmp_path / f"m{suffix}")
-        < 1e-4
-    )
+    result = mv.export(dataclasses.replace(model, preprocessing=cropping), tmp_path / f"m{suffix}")
+    assert result < 1e-4
+    assert result.figures["bytes"] == (tmp_path / f"m{suffix}").stat().st_size
+    assert 1 < result.figures["bytes"] / (4 * model.num_params) < 1.2
 
 
 def test_safetensors_and_stablehlo_give_the_model_back(tmp_path):
@@ -83,12 +127,10 @@ def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_an_unknown_primitive_is_refused():
-    with pytest.raises(mv.UserError, match="uses sin"):
-        graph_of(jax.make_jaxpr(jax.numpy.sin)(np.ones(2, "f4")), "x", ["y"])
-
-
-def test_the_absence_of_onnx_is_explained(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(mv.UserError, match="onnx extra"):
-        mv.export(random_model(TIED), tmp_path / "m.onnx")
+@pytest.mark.parametrize(
+    ("module", "suffix"), [("onnxruntime", "onnx"), ("ai_edge_litert.interpreter", "tflite")]
+)
+def test_the_absence_of_a_runtime_is_explained(tmp_path, monkeypatch, module, suffix):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(mv.UserError, match=f"{suffix} extra"):
+        mv.export(random_model(TIED), tmp_path / f"m.{suffix}")

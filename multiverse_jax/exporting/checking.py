@@ -1,0 +1,93 @@
+"""Comparing what an export gives with what its model gives."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.data.dataset import Split
+from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.arrays import unit_rows
+from multiverse_jax.exporting.program import Results as Results
+from multiverse_jax.inference.model import Model
+
+# Runs an export on images.
+Runner = Callable[[np.ndarray], Results]
+
+# Rounding differs between libraries by some 1e-6. A wrong export differs by far more.
+TOLERANCE = 1e-4
+# Past any of these, the loss from int8 is large.
+MOST_ERROR_ADDED, MOST_CLASSES_CHANGED, LEAST_COSINE = 0.02, 0.1, 0.95
+# So many close calls can tip in any sound export, which among few images would be a large share.
+_CLOSE_CALLS = 2
+
+
+def compare_float(run: Runner, model: Model, file: Path) -> dict[str, Any]:
+    images = _probe_images(model.preprocessing.image_shape)
+    difference = _difference(run(images), results_of(model, images))
+    if not difference <= TOLERANCE:
+        raise UserError(
+            f"The export differs from the model by {difference:.1e}, so {file} was not written."
+        )
+    return {"difference": difference}
+
+
+def compare_int8(
+    run: Runner, model: Model, compared: np.ndarray | Split, file: Path, allow_loss: bool
+) -> dict[str, Any]:
+    images = np.asarray(compared.images) if isinstance(compared, Split) else compared
+    found, wanted = run(images), results_of(model, images)
+    classes, right = (results["probabilities"].argmax(axis=1) for results in (found, wanted))
+    cosines = (unit_rows(found["embeddings"]) * unit_rows(wanted["embeddings"])).sum(axis=1)
+    figures = {
+        "difference": _difference(found, wanted),
+        "compared_images": len(images),
+        "agreement": float(np.mean(classes == right)),
+        "embedding_cosine": float(cosines.mean()),
+    }
+
+    def exceeds(count: int, share: float) -> bool:
+        return count > max(share * len(images), _CLOSE_CALLS)
+
+    losses = []
+    if isinstance(compared, Split):
+        after, before = (int(np.sum(x != compared.labels)) for x in (classes, right))
+        figures |= {"float_error": before / len(images), "int8_error": after / len(images)}
+        if exceeds(after - before, MOST_ERROR_ADDED):
+            losses.append("the error rises from {float_error:.1%} to {int8_error:.1%}")
+    if exceeds(int(np.sum(classes != right)), MOST_CLASSES_CHANGED):
+        losses.append("only {agreement:.1%} of the images keep their class")
+    if not cosines.mean() >= LEAST_COSINE:
+        losses.append("the mean cosine with the model's embeddings is {embedding_cosine:.3f}")
+    if losses and not allow_loss:
+        raise UserError(
+            f"In int8 {' and '.join(losses).format(**figures)}, so {file} was not written. "
+            "Calibrate on more typical images, export in float, or accept it with --allow-loss "
+            "(allow_loss=True)."
+        )
+    return figures
+
+
+def results_of(model: Model, images: np.ndarray) -> Results:
+    """Of images at the model's size, which is what an export takes."""
+    config = checked_config(model.config, {"train.convolution": "reference"})
+    batches = dataclasses.replace(model, config=config).batches(images)
+    embeddings, log_probabilities = map(np.concatenate, zip(*batches, strict=True))
+    return {"probabilities": np.exp(log_probabilities), "embeddings": embeddings}
+
+
+def _difference(found: Results, wanted: Results) -> float:
+    gaps = [np.abs(found[name] - x).max() / max(1, np.abs(x).max()) for name, x in wanted.items()]
+    return float(np.max(gaps))
+
+
+def _probe_images(shape: tuple[int, int, int]) -> np.ndarray:
+    """Ramps with some noise, since a network may answer all pure noise alike."""
+    random = np.random.default_rng(0)
+    rows, columns = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape[:2]), indexing="ij")
+    down, across = random.uniform(-50, 50, (2, 5, 1, 1, shape[2]))
+    ramps = 128 + down * rows[..., None] + across * columns[..., None]
+    return (ramps + random.uniform(-25, 25, ramps.shape)).astype(np.uint8)
