@@ -10,7 +10,7 @@ from multiverse_jax import exporting
 from multiverse_jax.api.models import AnyModel, as_model
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.data.image_files import expand
-from multiverse_jax.data.inputs import as_images, refuse_unreadable
+from multiverse_jax.data.inputs import as_images, is_picture, is_pixel_array, refuse_unreadable
 from multiverse_jax.data.loading import load_dataset, load_labelled
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import Images, Model
@@ -85,9 +85,8 @@ def export(
 
 def _listed(images: Any) -> Any:
     """An array as it is, and otherwise a list in which each folder is replaced by its images."""
-    if not hasattr(images, "shape"):
-        is_one = isinstance(images, str | bytes) or not hasattr(images, "__iter__")
-        images = [images] if is_one else list(images)
+    if not is_pixel_array(images):
+        images = [images] if is_picture(images) else list(images)
         if images and all(isinstance(item, str | os.PathLike) for item in images):
             images = expand(images)
     if not len(images):
@@ -144,5 +143,5 @@ def _own_data_if_at_hand(model: Model) -> Dataset | None:
 
 def _labelled(model: Model, data: AnyPath) -> tuple[str, Split]:
     return load_labelled(
-        os.fspath(data), model.preprocessing, model.class_names, model.config.data, model.lineage
+        data, model.preprocessing, model.class_names, model.config.data, model.lineage
     )
