@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 # Controls, line breaks, changes of direction, and the bytes of names that are not UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -10,6 +11,14 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 
 class UserError(ValueError):
     """Bad input or a condition that the user can mend. The message names cause and remedy."""
+
+
+class UnreadableError(UserError):
+    """Some files could not be read. `result` is what the function would return for the others."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class DivergedError(UserError):

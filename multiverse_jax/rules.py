@@ -1,5 +1,7 @@
 """What values a config field takes, and how they are read from what people type."""
 
+import ast
+import contextlib
 import dataclasses
 import math
 import numbers
@@ -31,6 +33,8 @@ class Rule:
         """The converted value of the field or argument `name`, or a `UserError`."""
         try:
             return self.convert(value)
+        except UserError:
+            raise
         except ValueError:
             raise UserError(f"{name} must be {self.expected}, not {value!r}.") from None
 
@@ -110,27 +114,65 @@ def _classes(value: Any) -> tuple[int | str, ...]:
     return (*sorted(places), *sorted(names))
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_plain, value))
+    if value is None or isinstance(value, bool | str):
+        return value
+    return int(value) if isinstance(value, numbers.Integral) else _number(value)
+
+
+def _literal(value: Any) -> Any:
+    """Text is read as Python would read it, and stays text where that fails."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return _plain(ast.literal_eval(value.strip()))
+    return _plain(value)
+
+
+def _values(value: Any) -> tuple[Any, ...]:
+    """
+    >>> _values("16, 32"), _values("(3,3),(1,1)"), _values("relu,gelu"), _values("8"), _values("")
+    ((16, 32), ((3, 3), (1, 1)), ('relu', 'gelu'), (8,), ())
+    """
+    read = _literal(value)
+    if isinstance(read, str):
+        return tuple(map(_literal, _items(read)))
+    return read if isinstance(read, tuple) else (read,)
+
+
 def _path(value: Any) -> str:
     _require(isinstance(value, str | os.PathLike), value)
     # Absolute, so that a saved config finds its data from any working directory.
     return str(user_path(value).absolute()) if value else ""
 
 
+def _model(value: Any) -> str:
+    """A config holds only text, so a `Model` is known there by a file that holds it."""
+    if hasattr(value, "as_file"):
+        return _path(value.as_file())
+    return value if str(value).startswith(HUB_PREFIX) or zoo.find(value) else _path(value)
+
+
 POSITIVE = real("a number above 0", lambda number: number > 0)
 NON_NEGATIVE = real("a number, 0 or more", lambda number: number >= 0)
 FRACTION = real("a fraction from 0 to below 1", lambda number: 0 <= number < 1)
 COSINE = real("a cosine from -1 to 1", lambda number: -1 <= number <= 1)
+RATE = real("a rate from 0 to 1", lambda number: 0 <= number <= 1)
+MATCHES = whole(1, 1000)
 LAYERS = whole(1, MOST_LAYERS)
 BOOLEAN = Rule(
     "True or False",
     lambda value: _BOOLEANS[_require(str(value).lower() in _BOOLEANS, str(value).lower())],
 )
 TEXT = Rule("text", lambda value: _require(isinstance(value, str), value))
+NUMBER = Rule("a number", _number)
+PLAIN = Rule("a number, text, True, False, None or a tuple of those", _plain)
+LITERAL = Rule(PLAIN.expected, _literal)
+VALUES = Rule("values with commas between them, such as 16,32", _values)
+SIZE = whole(1, 10**6)
 PATH = Rule("a path", _path)
 NAMES = Rule("one or more different names, such as conv4,embedding", _names)
 STEPS = Rule("up to 8 whole numbers from 1 to 32, such as 1,3,3", _steps)
 CLASSES = Rule("class names or numbers, such as cat,dog or 3,7 or 90-99", _classes)
-MODEL = Rule(
-    f"a run folder, a model file, a zoo name or {HUB_PREFIX}REPOSITORY",
-    lambda value: value if str(value).startswith(HUB_PREFIX) or zoo.find(value) else _path(value),
-)
+MODEL = Rule(f"a run folder, a model file, a zoo name or {HUB_PREFIX}REPOSITORY", _model)

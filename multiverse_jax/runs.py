@@ -8,6 +8,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,13 @@ class RunFolder:
         self.evaluation_file = self.path / "evaluation.npz"
         self.result_file = self.path / "result.json"
         self.divergence_file = self.path / "diverged.json"
+        self.report_file = self.path / "report.html"
+        self.figures = self.path / "figures"
+
+    @property
+    def contents(self) -> list[Path]:
+        """Every file and folder that a run writes."""
+        return [path for path in vars(self).values() if path != self.path]
 
     @contextlib.contextmanager
     def claim(self, identity: Identity, config: ConfigDict) -> Iterator[None]:
@@ -91,7 +99,7 @@ class RunFolder:
     def check(self, identity: Identity) -> None:
         """Refuses a folder that holds another run, or other files that this run would replace."""
         with explain_os_errors(f"use {self.path}", "Give another --workdir."):
-            own = [path for path in vars(self).values() if path != self.path and path.exists()]
+            own = [path for path in self.contents if path.exists()]
         if self.identity_file not in own:
             if own:
                 raise UserError(
@@ -116,6 +124,8 @@ class RunFolder:
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         write_atomically(self.evaluation_file, buffer.getvalue())
+        # One from before the end must not pass for the final report, should that be cut short.
+        self.report_file.unlink(missing_ok=True)
         write_json(self.result_file, {"format_version": FORMAT_VERSION, **result})
 
     def read_train_hashes(self) -> np.ndarray:

@@ -6,14 +6,16 @@ import hashlib
 import json
 import logging
 import os
+import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import filelock
-import numpy as np
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from multiverse_jax.errors import UserError, explain_os_errors
+
+if TYPE_CHECKING:
+    import numpy as np
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,8 @@ _LOCKS_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSU
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole."""
-    partial = path.with_name(f".{path.name}.partial")
+    # A name of its own, since two commands may be writing one path.
+    partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.partial")
     with explain_os_errors(f"write {path}", DISK_REMEDY):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -59,6 +62,8 @@ def read_json(path: Path) -> dict[str, Any]:
 @contextlib.contextmanager
 def file_lock(path: Path, if_held: Callable[[], None]) -> Iterator[None]:
     """Takes the lock. If another process has it, calls `if_held`, and then waits for it."""
+    import filelock  # Here, since this module is loaded before a command can take Ctrl-C.
+
     # A lock that is only a file would outlive a dead machine, and shut the run out for good.
     lock = filelock.FileLock(path, fallback_to_soft=False)
     try:
@@ -92,7 +97,7 @@ def exclusive(folder: Path, activity: str) -> Iterator[None]:
         yield
 
 
-def digest_arrays(arrays: Mapping[str, np.ndarray], header: str = "") -> str:
+def digest_arrays(arrays: Mapping[str, "np.ndarray"], header: str = "") -> str:
     """SHA-256 over `header` and each array's name, dtype, shape and values."""
     digest = hashlib.sha256(header.encode())
     for name, array in sorted(arrays.items()):
@@ -103,4 +108,9 @@ def digest_arrays(arrays: Mapping[str, np.ndarray], header: str = "") -> str:
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. `Path.expanduser` raises on `~photos`, which is merely a wrong path."""
+    # A `Path` has lost one of the two slashes. A single letter before the colon is a drive.
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", os.fspath(path)):
+        raise UserError(
+            f"{path} is a URL, and only local paths can be used. Mount it, or use a local copy."
+        )
     return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_numpy_rank_promotion", "raise")
 # The tests spend far longer compiling than computing. The variable is for the processes they start.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"

@@ -165,8 +165,9 @@ def test_identity_leaves_out_defaults_so_that_new_fields_do_not_change_it():
 
 def test_importing_loads_no_heavy_library_and_changes_no_setting():
     code = (
-        "import sys, jax; before = dict(jax.config.values); import multiverse_jax\n"
+        "import sys, jax; before = dict(jax.config.values); from multiverse_jax import *\n"
         "assert {name: jax.config.values[name] for name in before} == before\n"
+        "assert list('a') == ['a']\n"
         "heavy = {'tensorflow_datasets', 'grain', 'tensorboardX', 'sklearn', 'orbax'}\n"
         "print(sorted(heavy & set(sys.modules)))"
     )

@@ -4,7 +4,10 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from multiverse_jax.errors import listed, printable
+
 _MOST_ROWS_SHOWN = 40
+_MOST_ITEMS_SHOWN = 5
 
 
 class Figures(dict[str, Any]):
@@ -55,7 +58,7 @@ class Rows(list[dict[str, Any]]):
 
 def text_table(rows: Iterable[Sequence[object]]) -> str:
     """Columns that line up."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -63,12 +66,20 @@ def text_table(rows: Iterable[Sequence[object]]) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
+    if getattr(value, "ndim", 0):
+        return f"array {value.shape}"
+    if isinstance(value, list) and len(value) > _MOST_ITEMS_SHOWN:
+        return listed([_shown(item) for item in value], _MOST_ITEMS_SHOWN)
     return "" if value is None else str(value)
 
 
 def _html_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+        return (
+            "<tr>"
+            + "".join(f"<{tag}>{html.escape(printable(cell))}</{tag}>" for cell in cells)
+            + "</tr>"
+        )
 
     lines = [line("th", header)] * bool(header) + [line("td", row) for row in rows]
     return f"<table>{''.join(lines)}</table>"

@@ -1,22 +1,30 @@
 """`train`."""
 
+import dataclasses
+import os
 from collections.abc import Mapping
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from multiverse_jax.api.results import Figures
+from multiverse_jax.config import load_config
 from multiverse_jax.inference.model import Model
 from multiverse_jax.storage import AnyPath
 from multiverse_jax.training.run import run
 
 
 def train(
-    config: ConfigDict, workdir: AnyPath | None = None, data: Mapping[str, np.ndarray] | None = None
+    config: ConfigDict | AnyPath,
+    workdir: AnyPath | None = None,
+    data: Mapping[str, np.ndarray] | None = None,
 ) -> Model:
     """Trains a model, or resumes its run, or loads it if the run is finished.
 
+    The model's `result` has the run's figures, and its `folder` is the run folder.
+
     Args:
-        config: From `load_config`. It is not changed.
+        config: From `load_config`, or what that takes. It is not changed.
         workdir: The run folder; by default `runs/NAME-DIGEST`.
         data: Arrays to use in place of `config.data.name`: `x_train` (uint8, NHWC) and `y_train`,
             and optionally `x_validation`, `y_validation`, `x_test`, `y_test` and `class_names`.
@@ -26,4 +34,7 @@ def train(
         DivergedError: If the loss stops being finite.
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once a checkpoint is saved.
     """
-    return run(config, workdir, data).model
+    if isinstance(config, str | os.PathLike):
+        config = load_config(config)
+    finished = run(config, workdir, data)
+    return dataclasses.replace(finished.model, result=Figures(finished.result))

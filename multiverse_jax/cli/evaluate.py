@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
+import multiverse_jax as mv
 from multiverse_jax.cli import flags, inputs, output, runtime
-from multiverse_jax.inference.scoring import score
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -20,17 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = inputs.model_from(arguments)
-    name, split = inputs.labelled_images(arguments, model)
-    scores = score(model, split, arguments.copies)
-    if arguments.json:
-        figures = {
-            "test_error": scores.error,
-            "test_loss": scores.loss,
-            "test_examples": len(split),
-        }
-        output.print_json(figures | {"split": name})
-    else:
-        title = "Error over all" if name == "all" else f"{name.capitalize()} error"
-        error = f"{scores.error:.2%} of {len(split):,} images"
-        output.print_table([(title, error), ("Loss", f"{scores.loss:.4f}")])
+    figures = mv.evaluate(inputs.model_from(arguments), arguments.data or None, arguments.copies)
+    split = figures["split"]
+    title = "Error over all" if split == "all" else f"{split.capitalize()} error"
+    error = "{test_error:.2%} of {test_examples:,} images".format_map(figures)
+    output.show(arguments, figures, [(title, error), ("Loss", f"{figures['test_loss']:.4f}")])

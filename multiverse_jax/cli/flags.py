@@ -2,18 +2,13 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ml_collections import ConfigDict
-
-from multiverse_jax.config import checked_config, load_config
-from multiverse_jax.inference.model import CopyRule
-from multiverse_jax.rules import COSINE as COSINE
 from multiverse_jax.rules import LAYERS, Rule
-from multiverse_jax.storage import user_path
 
-MODEL_HELP = "a run folder, a model file or a zoo name"
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
 _OVERRIDE = "config."
 
 
@@ -33,6 +28,11 @@ def taking(rule: Rule, several: bool = False) -> Callable[[str], Any]:
     return convert
 
 
+def chosen(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
+    """The values of some flags, for a function whose arguments have the same names."""
+    return {name: getattr(arguments, name) for name in names.split()}
+
+
 def add_config(parser: argparse.ArgumentParser, argv: Sequence[str], default: str = "") -> None:
     parser.add_argument(
         "--config",
@@ -46,7 +46,9 @@ def add_config(parser: argparse.ArgumentParser, argv: Sequence[str], default: st
         parser.add_argument(flag, dest=flag[2:], nargs="?", const=True, help=argparse.SUPPRESS)
 
 
-def config_from(arguments: argparse.Namespace) -> ConfigDict:
+def config_from(arguments: argparse.Namespace) -> "ConfigDict":
+    from multiverse_jax.config import checked_config, load_config
+
     overrides = {
         name.removeprefix(_OVERRIDE): value
         for name, value in vars(arguments).items()
@@ -55,48 +57,31 @@ def config_from(arguments: argparse.Namespace) -> ConfigDict:
     return checked_config(load_config(arguments.config, overrides))
 
 
-def file_ending(*suffixes: str) -> Callable[[str], Path]:
-    """An argparse type. It also keeps a slip in the order of arguments from replacing an image."""
-
-    def convert(text: str) -> Path:
-        if user_path(text).suffix.lower() not in suffixes:
-            raise argparse.ArgumentTypeError(f"must end in {' or '.join(suffixes)}, not {text!r}")
-        if user_path(text).is_dir():
-            raise argparse.ArgumentTypeError(f"must name a file, and {text!r} is a folder")
-        return user_path(text)
-
-    return convert
-
-
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument(
-        "--layers",
-        type=taking(LAYERS),
-        metavar="L",
-        help="run a tied recursive net at this depth (default: as it was trained)",
-    )
+def add_model(parser: argparse.ArgumentParser, layers: bool = True) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a run folder, a model file or a zoo name")
+    add("--trunk", metavar="MODULE:CLASS", help="the model's trunk, if it is not built in")
+    if layers:
+        add("--layers", type=taking(LAYERS), metavar="L", help="run a tied net at this depth")
 
 
 def add_copies(parser: argparse.ArgumentParser, probabilities: bool = False) -> None:
     """`probabilities` says whether the command has any to average."""
-
-    def rule(text: str) -> CopyRule:
-        if text == "probabilities" and not probabilities:
-            raise argparse.ArgumentTypeError("embeddings have no probabilities to average")
-        return copy_rule(text)
-
     rules = "weights (default), probabilities" if probabilities else "weights (default)"
     parser.add_argument(
         "--copies",
-        type=rule,
+        type=copy_rule,
         default="weights",
         help=f"how to use the copies: {rules}, or one path, as 0 or conv4=0,embedding=1",
     )
 
 
-def copy_rule(text: str) -> CopyRule:
+def copy_rule(text: str) -> str | int | dict[str, int]:
     if "=" in text:
         pairs = (item.split("=") for item in text.split(","))
         return {layer.strip(): int(copy) for layer, copy in pairs}
     return int(text) if text.isdecimal() else text
+
+
+def file_ending(*suffixes: str) -> Callable[[str], Any]:
+    return str

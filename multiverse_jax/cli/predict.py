@@ -3,9 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
+import multiverse_jax as mv
 from multiverse_jax.cli import flags, inputs, rows, runtime
-from multiverse_jax.data.image_files import expand
-from multiverse_jax.inference.files import FileReader
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -17,17 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    runtime.start(arguments)
-    model = inputs.model_from(arguments)
-    reader = FileReader(model, arguments.copies)
-    predictions = (
-        {
-            "path": path,
-            "label": model.class_names[probabilities.argmax()],
-            "probability": round(float(probabilities.max()), 6),
-        }
-        for batch in reader.outputs(expand(arguments.images))
-        for path, probabilities in zip(batch.paths, batch.probabilities, strict=True)
-    )
-    rows.write(predictions, arguments)
-    reader.raise_if_any_failed()
+    model, to = inputs.model_from(arguments), rows.destination(arguments)
+    rows.show(arguments, lambda: mv.predict(model, arguments.images, arguments.copies, to))

@@ -4,12 +4,10 @@ import argparse
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
+import multiverse_jax as mv
 from multiverse_jax.cli import cluster, flags, output, runtime
-from multiverse_jax.reporting.page import PAGE_NAME
-from multiverse_jax.reporting.run_tables import headline_table
-from multiverse_jax.training import hosts
-from multiverse_jax.training import run as running
 
 _FEW_IMAGES = 10_000
 
@@ -25,27 +23,33 @@ def run(arguments: argparse.Namespace) -> None:
     config = flags.config_from(arguments)
     runtime.start(arguments, config.data.cache_dir)
     with cluster.joined(arguments):
-        finished = running.run(config, arguments.workdir)
-    if not hosts.is_primary():
-        return
-    if arguments.json:
-        output.print_json(finished.result | {"workdir": str(finished.folder.path)})
-    else:
-        _print_summary(finished)
+        model = mv.train(config, arguments.workdir)
+    from multiverse_jax.training import hosts
+
+    if hosts.is_primary():
+        _print_summary(arguments, model)
 
 
-def _print_summary(finished: running.FinishedRun) -> None:
-    result, folder = finished.result, finished.folder
+def _print_summary(arguments: argparse.Namespace, model: "mv.Model") -> None:
+    from multiverse_jax.reporting.run_tables import headline_table
+    from multiverse_jax.runs import RunFolder
+
+    assert model.folder
+    result = dict(model.result or {})
+    folder = RunFolder(arguments.workdir or model.folder.relative_to(Path.cwd()))
     rows = list(headline_table(result).rows)
-    if "transfer_threshold" in result:
-        rows.append(("Same above a cosine of", f"{result['transfer_threshold']:.4f}"))
-    output.print_table([*rows, ("Model", folder.model_file), ("Report", folder.path / PAGE_NAME)])
+    if model.threshold is not None:
+        rows.append(("Same above a cosine of", f"{model.threshold:.4f}"))
+    rows += [("Model", folder.model_file), ("Report", folder.report_file)]
+    output.show(arguments, result | {"workdir": str(folder.path)}, rows)
+    if arguments.json:
+        return
     print("\nNext:")
     # Otherwise a folder whose name starts with a dash would be read as a flag.
-    model = shlex.quote(re.sub("^-", "./-", str(folder.path)))
+    words, config = [re.sub("^-", "./-", str(folder.path))], model.config
+    words += [f"--trunk={config.model.name}"] * (":" in config.model.name)
     for command in ("predict {} IMAGES", "evaluate {}", "export {} --output=model.onnx"):
-        print(f"  multiverse-jax {command.format(model)}")
-    config = finished.model.config
+        print(f"  multiverse-jax {command.format(shlex.join(words))}")
     from_scratch = config.data.name == "custom" and not config.finetune.digest
     if from_scratch and result["train_examples"] < _FEW_IMAGES:
-        print("\nOn so few photos, --config=custom_pretrained is usually far more accurate.")
+        print("\nOn so few images, try --config=custom_pretrained too, and compare on validation.")

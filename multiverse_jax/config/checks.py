@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.fields import COMMON_FIELDS, Field, convert, fields_for, flatten, nest
+from multiverse_jax.config.fields import COMMON_FIELDS, fields_for, flatten
+from multiverse_jax.config.sections import nest
 from multiverse_jax.errors import UserError
-from multiverse_jax.models import TRUNKS
+from multiverse_jax.models.names import TRUNK_NAME, layer_names, unopened
 from multiverse_jax.models.trunk import ABOVE_TRUNK
+from multiverse_jax.rules import Field
 
 Settings: TypeAlias = ConfigDict | Mapping[str, Any]
 
@@ -19,15 +21,18 @@ def merged_config(*settings: Settings) -> ConfigDict:
     trunk = COMMON_FIELDS["model.name"].default
     values: dict[str, Any] = {}
     for overrides in map(flatten, settings):
-        if overrides.get("model.name", trunk) != trunk:
-            trunk = overrides["model.name"]
+        named = TRUNK_NAME.checked("model.name", overrides.get("model.name", trunk))
+        if named != trunk:
             values = {name: v for name, v in values.items() if not name.startswith("model.")}
-        values |= overrides
-    fields = fields_for(trunk)
+        values, trunk = values | overrides | {"model.name": named}, named
+    own = [
+        (name.removeprefix("model."), values[name]) for name in values if name.startswith("model.")
+    ]
+    fields = fields_for(trunk, own)
     for name in values:
         if name not in fields:
             raise UserError(_unknown_field(name, trunk, fields))
-    return nest({name: convert(name, f, values.get(name, f.default)) for name, f in fields.items()})
+    return nest({n: f.rule.checked(n, values.get(n, f.default)) for n, f in fields.items()})
 
 
 def checked_config(*settings: Settings) -> ConfigDict:
@@ -35,7 +40,7 @@ def checked_config(*settings: Settings) -> ConfigDict:
     config = merged_config(*settings)
     if config.finetune.model and not set(ABOVE_TRUNK) >= set(config.multiverse.at):
         raise UserError("In fine-tuning, multiverse.at can name only the embedding and the head.")
-    layers = [*TRUNKS[config.model.name].layer_names, *ABOVE_TRUNK]
+    layers = [*layer_names(config.model.name), *ABOVE_TRUNK]
     for layer in config.multiverse.at:
         if layer not in layers:
             raise UserError(
@@ -54,7 +59,12 @@ def checked_config(*settings: Settings) -> ConfigDict:
 
 def stored_config(values: Mapping[str, Any]) -> ConfigDict:
     """A config that a run folder, a sweep folder or a model file holds. It imports no trunk."""
-    return checked_config(values)
+    return checked_config(without_imports(values))
+
+
+def without_imports(values: Mapping[str, Any]) -> dict[str, Any]:
+    flat = flatten(values)
+    return {name: unopened(v) if name == "model.name" else v for name, v in flat.items()}
 
 
 def _unknown_field(name: str, trunk: str, fields: Mapping[str, Field]) -> str:

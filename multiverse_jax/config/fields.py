@@ -4,16 +4,16 @@ Runs are identified by how they differ from these defaults, so a released defaul
 Recipes are the place for better values.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from multiverse_jax import rules
 from multiverse_jax.config.data_fields import DATA_FIELDS
-from multiverse_jax.errors import UserError
 from multiverse_jax.models import TRUNKS
-from multiverse_jax.models.recursive import STACK_INITS
+from multiverse_jax.models.fields import trunk_fields
+from multiverse_jax.models.names import TRUNK_NAME, class_of
 from multiverse_jax.rules import Field, one_of, whole
 
 COMMON_FIELDS = {
@@ -22,7 +22,7 @@ COMMON_FIELDS = {
     **DATA_FIELDS,
     "augment.flip": Field(False, rules.BOOLEAN),
     "augment.shift": Field(0, whole(0)),
-    "model.name": Field("recursive", one_of(*TRUNKS)),
+    "model.name": Field("recursive", TRUNK_NAME),
     "head.cosine_scale": Field(0.0, rules.NON_NEGATIVE),
     "finetune.model": Field("", rules.MODEL, affects_results=False),
     # Training fills this in, and it stands for the weights that `finetune.model` leads to.
@@ -53,52 +53,35 @@ COMMON_FIELDS = {
 }
 
 
-# The defaults of these are the trunks' own.
-_MODEL_RULES = {
-    "embedding": whole(0, 10**6),
-    "maps": whole(1, 10**6),
-    "layers": rules.LAYERS,
-    "steps": rules.STEPS,
-    "tied": rules.BOOLEAN,
-    "residual": rules.BOOLEAN,
-    "normalize": rules.BOOLEAN,
-    "stem_size": whole(1, 64),
-    "pool_size": whole(1, 64),
-    "stem_std": rules.POSITIVE,
-    "stack_init": one_of(*STACK_INITS),
-    "dropout": rules.FRACTION,
-}
+_EMBEDDING = whole(0, 10**6)
 
 
-def convert(name: str, field: Field, value: Any) -> Any:
-    try:
-        return field.rule.convert(value)
-    except ValueError:
-        raise UserError(f"{name} must be {field.rule.expected}, not {value!r}.") from None
+def model_fields(trunk_name: str, stored: Iterable[tuple[str, Any]] = ()) -> dict[str, Field]:
+    """The fields of the `model` section but its name.
+
+    Of a trunk whose class is not at hand, all that is known is the `stored` names and values.
+    """
+    if module := class_of(trunk_name):
+        own = trunk_fields(module)
+    else:
+        own = {key: Field(rules.PLAIN.checked(key, value), rules.PLAIN) for key, value in stored}
+        own.pop("name", None)
+    width = TRUNKS[trunk_name].default_embedding if trunk_name in TRUNKS else 0
+    return own | {"embedding": Field(width, _EMBEDDING)}
 
 
 def model_defaults(trunk_name: str) -> dict[str, Any]:
-    trunk = TRUNKS[convert("model.name", COMMON_FIELDS["model.name"], trunk_name)]
-    return {**trunk.default_fields(), "embedding": trunk.default_embedding}
+    return {key: field.default for key, field in model_fields(trunk_name).items()}
 
 
-def fields_for(trunk_name: str) -> dict[str, Field]:
+def fields_for(trunk_name: str, stored: Iterable[tuple[str, Any]] = ()) -> dict[str, Field]:
     """All fields of a config with this trunk, by dotted name."""
-    defaults = model_defaults(trunk_name).items()
-    return COMMON_FIELDS | {f"model.{key}": Field(v, _MODEL_RULES[key]) for key, v in defaults}
+    own = model_fields(trunk_name, stored)
+    return COMMON_FIELDS | {f"model.{key}": field for key, field in own.items()}
 
 
-class ModelSection(ConfigDict):
-    """The `model` section. Giving it another `name` brings that trunk's default fields."""
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key == "name" and self.get("name", value) != value:
-            defaults = model_defaults(value)
-            with self.unlocked():
-                for stale in list(self):
-                    del self[stale]
-                self.update(name=value, **defaults)
-        super().__setitem__(key, value)
+def fields_of(config: ConfigDict) -> dict[str, Field]:
+    return fields_for(config.model.name, config.model.items())
 
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -110,14 +93,3 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
-
-
-def nest(values: Mapping[str, Any]) -> ConfigDict:
-    """Dotted names to a locked config, which refuses mistyped fields."""
-    config = ConfigDict()
-    for name, value in values.items():
-        section, _, key = name.rpartition(".")
-        if section and section not in config:
-            config[section] = (ModelSection if section == "model" else ConfigDict)()
-        (config[section] if section else config)[key] = value
-    return config.lock()

@@ -6,8 +6,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.checks import merged_config
-from multiverse_jax.config.fields import COMMON_FIELDS, fields_for, flatten
+from multiverse_jax.config.checks import merged_config, without_imports
+from multiverse_jax.config.fields import COMMON_FIELDS, fields_of, flatten
+from multiverse_jax.models.names import is_built_in
 
 
 def affects_results(name: str) -> bool:
@@ -18,13 +19,15 @@ def affects_results(name: str) -> bool:
 def deciding_fields(config: ConfigDict) -> dict[str, Any]:
     """The fields that affect results and differ from their defaults, by dotted name.
 
-    Leaving defaults out keeps a run's identity when a later release adds a field.
+    Leaving defaults out keeps a run's identity when a later release adds a field. The defaults
+    of a user's trunk can change, so its fields always count.
     """
-    fields = fields_for(config.model.name)
+    fields = fields_of(config)
+    always = () if is_built_in(config.model.name) else ("model.",)
     return {
         name: value
         for name, value in used_fields(config).items()
-        if affects_results(name) and value != fields[name].default
+        if affects_results(name) and (value != fields[name].default or name.startswith(always))
     }
 
 
@@ -41,7 +44,7 @@ def used_fields(config: ConfigDict) -> dict[str, Any]:
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """One phrase for each field that differs between two results of `deciding_fields`."""
-    before, after = flatten(merged_config(old)), flatten(merged_config(new))
+    before, after = (flatten(merged_config(without_imports(each))) for each in (old, new))
     return [
         f"{name} was {json.dumps(before[name])}, now {json.dumps(after[name])}"
         for name in before

@@ -37,15 +37,14 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     for name, scores in {"train": train, "validation": validation, "test": test}.items():
         figures[f"{name}_error"] = scores.error if scores else None
         figures[f"{name}_examples"] = len(scores.labels) if scores else 0
-    if _theorem_3_applies(model):
-        kernels = kernels_in_order(model.params, model.classifier.trunk)
+    if _theorem_3_applies(model) and (kernels := kernels_in_order(model.classifier, model.params)):
         figures["complexity_factor"] = dataclasses.asdict(bound_from_kernels(kernels))
 
     shown = dataset.test or dataset.validation or dataset.train
     arrays = _predictions(test or validation or train, shown)
     arrays["train_hashes"] = dataset.train_hashes
     if model.classifier.copies:
-        figures["mean_abs_cosine"] = float(largest_cosine(model.params, model.classifier.copies))
+        figures["mean_abs_cosine"] = float(largest_cosine(model.classifier, model.params))
         figures["path_agreement"], figures["path_errors"] = compare_paths(model, shown)
     if validation and validation.embeddings is not None:
         arrays["spectrum"] = covariance_spectrum(validation.embeddings)

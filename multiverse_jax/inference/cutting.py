@@ -6,34 +6,19 @@ import numbers
 import numpy as np
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.data.inputs import FileImages, as_images, refuse_unreadable
+from multiverse_jax.data.inputs import FileImages, refuse_unreadable
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.arrays import unit_rows
-from multiverse_jax.inference.model import Images, Model
+from multiverse_jax.inference.model import Model
 
 # The decomposition takes time in the square of this, or of the embedding's width if that is less.
 MOST_IMAGES = 5000
 
 
-def cut(model: Model, images: Images, dimensions: int, centred: bool = False) -> Model:
-    """An ordinary model whose embedding is the leading `dimensions` of this one's.
-
-    Its head is the old one on those dimensions. It has no threshold, since its cosines differ.
-
-    Args:
-        model: Its copies are averaged.
-        images: Up to 5,000 unlabelled examples, and more than `dimensions`. The directions kept
-            are those along which their embeddings are largest.
-        dimensions: At most the width of the embedding.
-        centred: Whether to take away the mean embedding first, as PCA does.
-    """
-    return cut_decoded(model, as_images(images, model.preprocessing), dimensions, centred)
-
-
 def cut_decoded(
     model: Model, inputs: np.ndarray | FileImages, dimensions: int, centred: bool
 ) -> Model:
-    """For images that have already been cropped and resized."""
+    """Does the work of `multiverse_jax.cut`, on images that are cropped and resized already."""
     model = model.averaged()
     width = model.params["head"]["kernel"].shape[1]
     if not (isinstance(dimensions, numbers.Integral) and 1 <= dimensions <= width):
@@ -60,7 +45,9 @@ def cut_decoded(
     top = {"embedding": _layer(kernel, bias), "head": head}
     config = checked_config(model.config, {"model.embedding": dimensions, "head.cosine_scale": 0})
     variables = {**model.variables, "params": {**model.params, **top}}
-    return dataclasses.replace(model, config=config, variables=variables, threshold=None)
+    return dataclasses.replace(
+        model, config=config, variables=variables, threshold=None, result=None
+    )
 
 
 def _linear_head(model: Model, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,51 +1,68 @@
-"""A model's outputs for any number of image files, in bounded memory."""
+"""A model's outputs for any number of images, in bounded memory."""
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from multiverse_jax.data.inputs import FileImages
+from multiverse_jax.data.image_files import expand
+from multiverse_jax.data.inputs import FileImages, as_images
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.model import CopyRule, Model
+from multiverse_jax.inference.model import CopyRule, Images, Model
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Outputs:
-    """For a batch of files, a row each."""
+    """For a batch of images, a row each. An image that has no path is known by its position."""
 
-    paths: list[str]
+    paths: list[str | int]
     embeddings: np.ndarray
     probabilities: np.ndarray
 
 
-class FileReader:
-    """Runs a model over files. One that cannot be read is reported, and counted in `failures`."""
+def listed_images(images: Images) -> Sequence[Images]:
+    """One item for each image, with every folder replaced by the images in and below it."""
+    if hasattr(images, "shape") and np.asarray(images).dtype.kind not in "UO":
+        return images
+    single = isinstance(images, str | bytes) or hasattr(images, "read")
+    items = list(images) if isinstance(images, Iterable) and not single else [images]
+    if not items:
+        raise UserError("No images were given.")
+    if all(map(_is_path, items)):
+        return expand(items)
+    return [found for item in items for found in (expand([item]) if _is_path(item) else [item])]
+
+
+class ImageReader:
+    """Runs a model over images. A file that cannot be read is reported and counted."""
 
     def __init__(self, model: Model, copies: CopyRule = "weights") -> None:
         self.model, self.copies, self.failures = model, copies, 0
 
-    def outputs(self, files: Sequence[str]) -> Iterator[Outputs]:
-        images, first = FileImages(files, self.model.preprocessing), 0
-        with tqdm(total=len(files), unit=" images", delay=1, mininterval=1) as bar:
+    def outputs(self, items: Sequence[Images]) -> Iterator[Outputs]:
+        """`items` come from `listed_images`."""
+        images, first, failed_before = as_images(items, self.model.preprocessing), 0, self.failures
+        with tqdm(total=len(images), unit=" images", delay=1, mininterval=1) as bar:
             for embeddings, log_p in self.model.batches(images, self.copies):
+                problems = images.problems if isinstance(images, FileImages) else {}
                 rows = np.arange(first, first + len(log_p))
-                good = np.array([row not in images.problems for row in rows])
+                good = np.array([row not in problems for row in rows], bool)
                 for row in rows[~good]:
-                    logger.warning("Cannot read %s.", images.problems[row])
+                    logger.warning("Cannot read %s.", problems[row])
                 self.failures += int((~good).sum())
                 first += len(rows)
                 bar.update(len(rows))
                 if good.any():
-                    paths = [files[row] for row in rows[good]]
+                    paths = [items[n] if _is_path(items[n]) else n for n in rows[good].tolist()]
                     yield Outputs(paths, embeddings[good], np.exp(log_p[good]))
-        if len(images.problems) == len(files):
+        if self.failures - failed_before == len(images):
             raise UserError("None of the images could be read.")
 
-    def raise_if_any_failed(self) -> None:
-        if self.failures:
-            raise UserError(f"{self.failures:,} file(s) could not be read. The others are done.")
+
+def _is_path(item: object) -> bool:
+    return isinstance(item, str | os.PathLike)

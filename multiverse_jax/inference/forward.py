@@ -97,8 +97,26 @@ def _jitted(
             return classifier.apply(variables, x, path, method=method)
 
     whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
-    return jax.jit(
-        jax.shard_map(
-            forward, mesh=mesh, in_specs=(whole, split, whole), out_specs=split, check_vma=False
+    return over_devices(forward, mesh, (whole, split, whole), split, classifier.trunk.takes_shares)
+
+
+def over_devices(
+    function: Callable[..., Any],
+    mesh: Mesh,
+    inputs: tuple[PartitionSpec, ...],
+    outputs: PartitionSpec,
+    takes_shares: bool,
+    **options: Any,
+) -> jax.stages.Wrapped:
+    """Jits `function` with its arguments split over a mesh.
+
+    One that `takes_shares` runs on each device's share. Any other sees whole arrays, and XLA splits
+    its work, which is right for any code but would undo the tuning of our own convolutions.
+    """
+    if takes_shares:
+        sharded = jax.shard_map(
+            function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False
         )
-    )
+        return jax.jit(sharded, **options)
+    *given, result = (NamedSharding(mesh, spec) for spec in (*inputs, outputs))
+    return jax.jit(function, in_shardings=tuple(given), out_shardings=result, **options)

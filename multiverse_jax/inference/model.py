@@ -5,8 +5,7 @@ import functools
 import itertools
 import math
 import numbers
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,8 @@ from multiverse_jax.inference.forward import (
 from multiverse_jax.models.classifier import Classifier, Variables, build_model, variable_shapes
 from multiverse_jax.models.weights import count_params
 
-Images = np.ndarray | Sequence[str | os.PathLike[str]]
+# An array (N, H, W, C), or one or more paths, open files, Pillow images or arrays.
+Images = Any
 # "weights", "probabilities", the copy that every layer uses, or a copy for each layer by name.
 CopyRule = str | int | Mapping[str, int]
 
@@ -37,11 +37,16 @@ CopyRule = str | int | Mapping[str, int]
 MOST_AVERAGED_PATHS = 256
 
 
+def refuse_probabilities(copies: CopyRule) -> None:
+    if copies == "probabilities":
+        raise UserError("Embeddings have no probabilities. Use averaged weights or one path.")
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """What `train` and `load` return.
 
-    Images are uint8 arrays (N, H, W, C), paths of files, or Pillow images. `copies` says how
+    Images are uint8 arrays (N, H, W, C), paths, open files or Pillow images. `copies` says how
     layers with copies are used:
 
     - "weights": their averaged weights, at the cost of an ordinary network.
@@ -56,6 +61,8 @@ class Model:
         lineage: How it recognises its training data.
         threshold: The cosine above which two embeddings are of one class, if it had a target.
         file: The model file that it was read from, if any.
+        folder: The run folder that it came from, if any.
+        result: That run's `result.json`, or what `cut` did. None at another depth.
     """
 
     config: ConfigDict
@@ -65,6 +72,8 @@ class Model:
     lineage: Lineage = dataclasses.field(default_factory=Lineage)
     threshold: float | None = None
     file: Path | None = None
+    folder: Path | None = None
+    result: Mapping[str, Any] | None = None
 
     def __repr__(self) -> str:
         return (
@@ -135,12 +144,18 @@ class Model:
                 "This model has weights or statistics for each of its layers."
             )
         config = checked_config(self.config, {"model.layers": layers})
-        threshold = self.threshold if layers == trunk.layers else None
-        return dataclasses.replace(self, config=config, threshold=threshold)
+        if layers == trunk.layers:
+            return self
+        return dataclasses.replace(self, config=config, threshold=None, result=None)
+
+    def as_file(self) -> Path:
+        """A model file in the cache that holds this model, for where only a path will do."""
+        from multiverse_jax.inference.model_file import cached_file
+
+        return cached_file(self)
 
     def embed_decoded(self, images: Inputs, copies: CopyRule = "weights") -> np.ndarray:
-        if copies == "probabilities":
-            raise UserError('Embeddings have no probabilities. Use copies="weights" or one path.')
+        refuse_probabilities(copies)
         return np.concatenate([embeddings for embeddings, _ in self.batches(images, copies)])
 
     def batches(

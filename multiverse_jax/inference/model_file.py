@@ -1,20 +1,25 @@
 """A model as one self-describing safetensors file."""
 
 import dataclasses
+import hashlib
 import json
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from multiverse_jax.config import checked_config
+from multiverse_jax.config import stored_config
 from multiverse_jax.config.identity import without_paths
+from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError, refuse_newer_format
 from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.own_trunk import answer_of, with_trunk
+from multiverse_jax.models.names import is_built_in
 from multiverse_jax.storage import digest_arrays, write_atomically
 
 FORMAT_VERSION = 1
@@ -26,22 +31,36 @@ def write_model(model: Model, path: Path) -> None:
     write_atomically(path, to_bytes(model))
 
 
+def cached_file(model: Model) -> Path:
+    content = to_bytes(model)
+    path = cache_root() / "models" / f"{hashlib.sha256(content).hexdigest()[:32]}.safetensors"
+    write_atomically(path, content)
+    return path
+
+
 def to_bytes(model: Model) -> bytes:
-    flat = traverse_util.flatten_dict(dict(model.variables), sep="/")
-    arrays = {name: np.ascontiguousarray(array) for name, array in flat.items()}
+    flat = traverse_util.flatten_dict(dict(model.variables))
+    # Quoted, since some of Flax's layers have a slash in their variables' names.
+    arrays = {
+        "/".join(quote(key, safe="") for key in path): np.asarray(array, order="C")
+        for path, array in flat.items()
+    }
     header = {
         "format_version": FORMAT_VERSION,
         "config": without_paths(model.config).to_dict(),
         "class_names": model.class_names,
-        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "preprocessing": model.preprocessing.to_dict(),
         "lineage": dataclasses.asdict(model.lineage),
         "threshold": model.threshold,
     }
+    if not is_built_in(model.config.model.name):
+        header["trunk_answer"] = answer_of(model)
     header["sha256"] = digest_arrays(arrays, json.dumps(header, sort_keys=True))
     return safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(header)})
 
 
-def read_model(path: Path) -> Model:
+def read_model(path: Path, trunk: type | str | None = None) -> Model:
+    """A model whose trunk is not built in can be run only if that is given as `trunk`."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = (file.metadata() or {}).get(_METADATA_KEY)
@@ -57,12 +76,14 @@ def read_model(path: Path) -> Model:
     refuse_newer_format(path, header.get("format_version", 0), FORMAT_VERSION)
     if header.pop("sha256", None) != digest_arrays(arrays, json.dumps(header, sort_keys=True)):
         raise UserError(f"{path} is damaged: its content does not match its digest. Copy it again.")
-    return Model(
-        checked_config(header["config"]),
-        traverse_util.unflatten_dict(arrays, sep="/"),
+    variables = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
+    model = Model(
+        stored_config(header["config"]),
+        traverse_util.unflatten_dict(variables),
         tuple(header["class_names"]),
         Preprocessing(**header["preprocessing"]),
         Lineage(**header["lineage"]),
         header["threshold"],
         path.absolute(),
     )
+    return with_trunk(model, trunk, header.get("trunk_answer", [])) if trunk else model

@@ -11,7 +11,7 @@ from flax.core import FrozenDict
 from multiverse_jax.layers.cosine import CosineHead
 from multiverse_jax.layers.initializers import centred_normal
 from multiverse_jax.layers.multiverse import MultiverseDense
-from multiverse_jax.models import TRUNKS
+from multiverse_jax.models.names import TRUNK_NAME, layer_names, make_trunk
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
 # Nested dicts of arrays: "params", and "batch_stats" if the trunk has any.
@@ -83,15 +83,18 @@ class Classifier(nn.Module):
 def build_model(config: Any, num_classes: int) -> Classifier:
     """The classifier that a config describes."""
     fields = dict(config["model"])
-    trunk, embedding_size = TRUNKS[fields.pop("name")], fields.pop("embedding")
+    trunk, embedding_size = (
+        TRUNK_NAME.checked("model.name", fields.pop("name")),
+        fields.pop("embedding"),
+    )
     multiverse, train = config["multiverse"], config["train"]
     count = multiverse["copies"]
     copies: Mapping[str, int] = FrozenDict(
         dict.fromkeys(multiverse["at"] if count > 1 else (), count)
     )
-    in_trunk = {name: count for name in copies if name in trunk.layer_names}
+    in_trunk = {name: count for name in copies if name in layer_names(trunk)}
     return Classifier(
-        trunk(**fields, copies=FrozenDict(in_trunk), convolution=train["convolution"]),
+        make_trunk(trunk, fields, copies=FrozenDict(in_trunk), convolution=train["convolution"]),
         num_classes,
         embedding_size,
         copies,
@@ -101,11 +104,17 @@ def build_model(config: Any, num_classes: int) -> Classifier:
     )
 
 
+def initial_variables(
+    model: Classifier, key: jax.Array, image_shape: tuple[int, int, int]
+) -> Variables:
+    """As plain arrays: every device holds them whole, whatever a trunk notes on partitioning."""
+    return nn.meta.unbox(model.init(key, jnp.zeros((1, *image_shape))))
+
+
 def variable_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Variables:
-    """What `init` would return, as shapes and dtypes. It uses no device."""
-    image = jax.ShapeDtypeStruct((1, *image_shape), jnp.float32)
+    """The initial variables, as shapes and dtypes. It uses no device."""
     plain = for_any_backend(model)
-    return jax.eval_shape(lambda image: plain.init(jax.random.key(0), image), image)
+    return jax.eval_shape(lambda: initial_variables(plain, jax.random.key(0), image_shape))
 
 
 def for_any_backend(model: Classifier) -> Classifier:

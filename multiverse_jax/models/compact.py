@@ -1,15 +1,15 @@
 """The recursive net with residual steps, batch norm and pooling, as in Coiffier et al.'s."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated
 
 import flax.linen as nn
 import jax
 
+from multiverse_jax import rules
 from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
 from multiverse_jax.layers.pyramid import pyramid_stack
-from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
 
 
 class CompactNet(Trunk):
@@ -24,21 +24,24 @@ class CompactNet(Trunk):
         normalize: Whether each step has a batch norm of its own.
     """
 
-    maps: int = 96
-    steps: tuple[int, ...] = (1, 3, 3)
+    maps: Annotated[int, rules.SIZE] = 96
+    steps: Annotated[tuple[int, ...], rules.STEPS] = (1, 3, 3)
     tied: bool = True
     residual: bool = True
     normalize: bool = True
 
     layer_names = ("stem", "stack")
-    default_embedding = 0
 
     @property
     def smallest_image(self) -> int:
         return 2 ** len(self.steps)
 
+    @property
+    def stacked_layers(self) -> tuple[str, ...]:
+        return () if self.tied else ("stack",)
+
     @nn.nowrap
-    def kernels_in_order(self, params: Mapping[str, Any]) -> list[jax.Array]:
+    def kernels_in_order(self, params: Params) -> list[jax.Array]:
         stem, stack = params["stem"]["kernel"], params["stack"]["kernel"]
         return [stem, *([stack] * sum(self.steps) if self.tied else stack)]
 

@@ -1,8 +1,11 @@
 """The modified Network in Network of Littwin and Wolf, Table II."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 
+from multiverse_jax import rules
 from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER
 from multiverse_jax.layers.pooling import max_pool
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
@@ -18,7 +21,7 @@ BLOCKS = (
 class NetworkInNetwork(Trunk):
     """Three blocks with max pooling and dropout between them, then an average over positions."""
 
-    dropout: float = 0.5
+    dropout: Annotated[float, rules.FRACTION] = 0.5
 
     layer_names = tuple(name for block in BLOCKS for name in block)
     default_embedding = 100

@@ -1,15 +1,15 @@
 """The network of Eigen et al., Section 2.1."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated
 
 import flax.linen as nn
 import jax
 
+from multiverse_jax import rules
 from multiverse_jax.layers.copies import identity
 from multiverse_jax.layers.pooling import unit_length
 from multiverse_jax.layers.recursive import recursive_stack
-from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
 
 STACK_INITS: dict[str, nn.initializers.Initializer] = {
     "identity": identity,
@@ -36,23 +36,26 @@ class RecursiveConvNet(Trunk):
     (2, 1024)
     """
 
-    maps: int = 32
-    layers: int = 4
+    maps: Annotated[int, rules.SIZE] = 32
+    layers: Annotated[int, rules.LAYERS] = 4
     tied: bool = True
-    stem_size: int = 8
-    pool_size: int = 4
-    stem_std: float = 0.1
-    stack_init: str = "identity"
+    stem_size: Annotated[int, rules.whole(1, 64)] = 8
+    pool_size: Annotated[int, rules.whole(1, 64)] = 4
+    stem_std: Annotated[float, rules.POSITIVE] = 0.1
+    stack_init: Annotated[str, rules.one_of(*STACK_INITS)] = "identity"
 
     layer_names = ("stem", "stack")
-    default_embedding = 0
 
     @property
     def smallest_image(self) -> int:
         return self.pool_size
 
+    @property
+    def stacked_layers(self) -> tuple[str, ...]:
+        return () if self.tied else ("stack",)
+
     @nn.nowrap
-    def kernels_in_order(self, params: Mapping[str, Any]) -> list[jax.Array]:
+    def kernels_in_order(self, params: Params) -> list[jax.Array]:
         stem, stack = params["stem"]["kernel"], params["stack"]["kernel"]
         return [stem, *([stack] * self.layers if self.tied else stack)]
 

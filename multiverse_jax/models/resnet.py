@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.layers.pooling import max_pool
-from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
+from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
 
 # Each residual block's (filters, stride).
 BLOCKS = {
@@ -20,9 +20,11 @@ class ResNet18(Trunk):
     """A strided stem, eight residual blocks, then an average over positions."""
 
     layer_names = tuple(f"{block}_conv2" for block in BLOCKS)
-    default_embedding = 0
     residual = True
-    smallest_image = 1
+
+    @nn.nowrap
+    def first_kernel(self, params: Params) -> jax.Array:
+        return params["stem"]["kernel"][None]
 
     @nn.compact
     def __call__(

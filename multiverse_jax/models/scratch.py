@@ -1,8 +1,11 @@
 """The "scratch" face network of Yi et al., as in Littwin and Wolf, Table III."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 
+from multiverse_jax import rules
 from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
@@ -24,7 +27,7 @@ LAYERS = {
 class ScratchNet(Trunk):
     """Five pairs of convolutions with max pooling between them, an average, and dropout."""
 
-    dropout: float = 0.3
+    dropout: Annotated[float, rules.FRACTION] = 0.3
 
     layer_names = tuple(LAYERS)
     default_embedding = 320

@@ -1,8 +1,11 @@
 """A small trunk that trains in minutes on a laptop."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 
+from multiverse_jax import rules
 from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER, UNDER_BATCH_NORM
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
@@ -19,7 +22,7 @@ class SmallConvNet(Trunk):
         normalize: Whether each layer has a batch norm.
     """
 
-    maps: int = 32
+    maps: Annotated[int, rules.SIZE] = 32
     normalize: bool = True
 
     layer_names = tuple(LAYERS)

@@ -1,6 +1,5 @@
-"""What all trunks share: named layers that may have copies."""
+"""The contract of a trunk: what the classifier, the optimiser and the report ask of one."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -13,6 +12,7 @@ from multiverse_jax.layers import batch
 from multiverse_jax.layers.copies import Copy
 from multiverse_jax.layers.multiverse import MultiverseConv
 
+Params = Mapping[str, Any]
 # Layer name to the copy that it uses. A layer that is not named uses its averaged weights.
 CopyPath = Mapping[str, Copy]
 AVERAGED: CopyPath = FrozenDict()
@@ -21,7 +21,9 @@ ABOVE_TRUNK = ("embedding", "head")
 
 
 class Trunk(nn.Module, kw_only=True):
-    """Images (N, H, W, C) to features (N, D). A subclass's own fields are its config fields.
+    """Images (N, H, W, C) to features (N, D), called as `trunk(images, train, path)`.
+
+    A subclass's own fields are its config fields. `Annotated[int, rule]` narrows what one takes.
 
     Attributes:
         copies: Layer name to k, for the layers that have copies.
@@ -31,10 +33,12 @@ class Trunk(nn.Module, kw_only=True):
     copies: Mapping[str, int] = FrozenDict()
     convolution: str = "auto"
 
-    # The layers that can have copies, from the input up.
-    layer_names: ClassVar[tuple[str, ...]]
+    # The convolutions that can have copies, from the input up.
+    layer_names: ClassVar[tuple[str, ...]] = ()
     # Width of the linear embedding that goes on top by default; 0 for none.
-    default_embedding: ClassVar[int]
+    default_embedding: ClassVar[int] = 0
+    # Whether it can be given one device's share of a batch, as the layers in `layers.batch` can.
+    takes_shares: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.copies, Mapping) or self.copies.keys() - set(self.layer_names):
@@ -44,19 +48,30 @@ class Trunk(nn.Module, kw_only=True):
             )
         super().__post_init__()
 
-    @classmethod
-    def default_fields(cls) -> dict[str, Any]:
-        shared = {field.name for field in dataclasses.fields(Trunk)}
-        return {f.name: f.default for f in dataclasses.fields(cls) if f.name not in shared}
-
     @property
     def smallest_image(self) -> int:
         """The shortest side that leaves a pixel after all pooling."""
-        raise NotImplementedError
+        return 1
+
+    @property
+    def stacked_layers(self) -> tuple[str, ...]:
+        """The layers whose weights have an axis for depth, in front of that for copies."""
+        return ()
+
+    @staticmethod
+    def fan_in_axes(kernel: jax.Array) -> tuple[int, ...]:
+        """The axes of any of its kernels that feed one output."""
+        return -4, -3, -2
 
     @nn.nowrap
-    def kernels_in_order(self, params: Mapping[str, Any]) -> list[jax.Array]:
+    def kernels_in_order(self, params: Params) -> list[jax.Array] | None:
+        """The kernels (k, ...) that an image passes through, or None if they are not known."""
         return [params[name]["kernel"] for name in self.layer_names]
+
+    @nn.nowrap
+    def first_kernel(self, params: Params) -> jax.Array:
+        """The filters (k, height, width, channels, maps) over the image, for the report."""
+        return params[self.layer_names[0]]["kernel"]
 
     @nn.nowrap
     def conv(

@@ -2,48 +2,53 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from multiverse_jax.layers.copies import Copy
 from multiverse_jax.losses import mean_abs_cosine, orthogonality_penalty
-from multiverse_jax.models.trunk import ABOVE_TRUNK, Trunk
+from multiverse_jax.models.classifier import Classifier
+from multiverse_jax.models.trunk import ABOVE_TRUNK, CopyPath, Params
 
-Params = Mapping[str, Any]
 
-
-def layer_kernel(params: Params, layer: str) -> jax.Array:
+def layer_kernel(model: Classifier, params: Params, layer: str) -> jax.Array:
     """A layer's kernel as (k, ..., outputs). An untied stack's depths count as further outputs."""
-    kernel = (params if layer in params else params["trunk"])[layer]["kernel"]
-    if kernel.ndim == 6:
+    kernel = _layer(params, layer)["kernel"]
+    if layer in model.trunk.stacked_layers:
         return jnp.moveaxis(kernel, 0, -2).reshape(*kernel.shape[1:-1], -1)
     return kernel
 
 
-def kernels_in_order(params: Params, trunk: Trunk) -> list[jax.Array]:
-    """The kernels that an image passes through, from the input up; a tied one at every depth."""
-    top = [params[name]["kernel"] for name in ABOVE_TRUNK if name in params]
-    return trunk.kernels_in_order(params["trunk"]) + top
+def kernels_in_order(model: Classifier, params: Params) -> list[jax.Array] | None:
+    """The kernels that an image passes through, from the input up; a tied one at every depth.
+
+    None if the trunk does not say.
+    """
+    below = model.trunk.kernels_in_order(params.get("trunk", {}))
+    return below and below + [params[name]["kernel"] for name in ABOVE_TRUNK if name in params]
 
 
-def total_penalty(params: Params, path: Mapping[str, Copy]) -> jax.Array:
+def total_penalty(model: Classifier, params: Params, path: CopyPath) -> jax.Array:
     """The orthogonality penalty summed over the layers that `path` names."""
-    terms = [orthogonality_penalty(layer_kernel(params, name), copy) for name, copy in path.items()]
+    terms = [orthogonality_penalty(layer_kernel(model, params, name), path[name]) for name in path]
     return jnp.stack(terms).sum()
 
 
-def largest_cosine(params: Params, copies: Mapping[str, int]) -> jax.Array:
+def largest_cosine(model: Classifier, params: Params) -> jax.Array:
     """The mean |cosine| between copies, in the layer where they are closest to merging."""
-    return jnp.stack([mean_abs_cosine(layer_kernel(params, name)) for name in copies]).max()
+    cosines = [mean_abs_cosine(layer_kernel(model, params, name)) for name in model.copies]
+    return jnp.stack(cosines).max()
 
 
 def count_params(params: Params, copies: Mapping[str, int]) -> int:
     """The number of parameters as deployed, with one copy of each layer."""
-    layers = {**params["trunk"], **{name: v for name, v in params.items() if name != "trunk"}}
-    return sum(
-        math.prod(leaf.shape) // copies.get(name, 1)
-        for name, layer in layers.items()
-        for leaf in jax.tree.leaves(layer)
-    )
+    spare = sum(_size(_layer(params, name)) // k * (k - 1) for name, k in copies.items())
+    return _size(params) - spare
+
+
+def _layer(params: Params, name: str) -> Params:
+    return params[name] if name in ABOVE_TRUNK else params["trunk"][name]
+
+
+def _size(params: Params) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from multiverse_jax.reporting.lettering import families_for
@@ -101,6 +102,11 @@ def short_number(value: float) -> str:
         if abs(value) >= unit:
             return f"{value / unit:.4g}{suffix}"
     return f"{value:.4g}"
+
+
+def is_figure(path: Path) -> bool:
+    """Whether a file could be one of `render`'s, and so is no photo or document."""
+    return b"Matplotlib" in path.read_bytes()
 
 
 def render(figure: "Figure") -> dict[str, bytes]:

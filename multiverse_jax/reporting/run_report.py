@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from multiverse_jax.config import checked_config
+from multiverse_jax.config import stored_config
 from multiverse_jax.errors import UserError, refuse_newer_format
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
+from multiverse_jax.models.names import is_built_in
 from multiverse_jax.reporting import embedding, galleries, run_tables
 from multiverse_jax.reporting.class_labels import ClassLabels
 from multiverse_jax.reporting.confusion import Confusion
@@ -42,7 +43,7 @@ def run_page(folder: RunFolder) -> tuple[str, list[Section]]:
         raise UserError(f"{folder.path} is not a run folder. Give the --workdir of a run.")
     identity = read_json(folder.identity_file)
     refuse_newer_format(folder.path, identity.get("format_version", 0), FORMAT_VERSION)
-    config = checked_config(read_json(folder.config_file))
+    config = stored_config(read_json(folder.config_file))
     result = read_json(folder.result_file) if folder.result_file.exists() else {}
     records = folder.read_metrics()
 
@@ -79,10 +80,8 @@ def _model_sections(folder: RunFolder, result: Result) -> Iterator[Section]:
     arrays = _read_arrays(folder.evaluation_file) if folder.evaluation_file.exists() else {}
     if model and arrays:
         yield from _mistakes(model, arrays, result)
-    if model:
-        layers = model.params["trunk"]
-        kernel = (layers.get("stem") or layers[model.classifier.trunk.layer_names[0]])["kernel"]
-        copies = np.reshape(kernel, (-1, *kernel.shape[-4:]))
+    if model and is_built_in(model.config.model.name):
+        copies = np.asarray(model.classifier.trunk.first_kernel(model.params["trunk"]))
         yield Section("First layer", pictures=[galleries.filters_picture(copies)])
     if "spectrum" in arrays:
         text = "Of the representation that the head sees, on the validation images."

@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.fields import fields_for, flatten
+from multiverse_jax.config.fields import fields_of, flatten
 from multiverse_jax.config.identity import without_paths
 from multiverse_jax.reporting.page import Table
 
@@ -72,7 +72,7 @@ def verification_table(result: Mapping[str, Any]) -> Table:
 
 def config_table(config: ConfigDict) -> Table:
     """Fields that differ from their defaults come first. Paths stay out: reports get passed on."""
-    fields, rows = fields_for(config.model.name), []
+    fields, rows = fields_of(config), []
     for name, value in sorted(flatten(without_paths(config)).items()):
         default = fields[name].default
         if value != "":

@@ -18,12 +18,14 @@ from multiverse_jax.evaluation.pairs import draw_pairs
 from multiverse_jax.inference.features import FeaturedSplit
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Classifier, build_model, for_any_backend
+from multiverse_jax.models.vetting import vetted_shapes
 from multiverse_jax.training import capacity
 from multiverse_jax.training.feed import Feed, device_feed, stream_feed
 from multiverse_jax.training.finetuning import with_base_weights, with_features
+from multiverse_jax.training.parts import create_state, make_train_step
 from multiverse_jax.training.setup import Setup
-from multiverse_jax.training.state import TrainState, create_state
-from multiverse_jax.training.step import STACKED, Batch, make_train_step, on_mesh, steps_per_call
+from multiverse_jax.training.state import TrainState
+from multiverse_jax.training.step import STACKED, Batch, on_mesh, steps_per_call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +76,7 @@ def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
     model = for_any_backend(build_model(config, len(dataset.class_names)))
     _check_sizes(config, dataset, model.trunk.smallest_image)
     image_shape, total_steps = dataset.preprocessing.image_shape, count_steps(config, dataset)
+    vetted_shapes(model, image_shape)
     return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))
 
 
@@ -96,7 +99,8 @@ def compile_run(setup: Setup) -> CompiledRun:
     featured = isinstance(dataset.train, FeaturedSplit)
     standardize = None if featured else dataset.preprocessing.apply
     stepped = model.clone(takes_features=featured)
-    step = on_mesh(make_train_step(config, stepped, total_steps, standardize), mesh)
+    train_step = make_train_step(config, stepped, total_steps, standardize)
+    step = on_mesh(train_step, mesh, model.trunk.takes_shares)
     state = jax.tree.map(lambda leaf: leaf.update(sharding=replicated(mesh)), template)
     stacked = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, STACKED))
     runners = {}

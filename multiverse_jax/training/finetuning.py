@@ -24,7 +24,10 @@ from multiverse_jax.training.state import TrainState
 
 
 def load_base(config: ConfigDict) -> Model | None:
-    return open_model(config.finetune.model).averaged() if config.finetune.model else None
+    """A base with a trunk of the user's gets its class from the config's `model.name`."""
+    if not config.finetune.model:
+        return None
+    return open_model(config.finetune.model, config.model.name).averaged()
 
 
 def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
@@ -55,7 +58,7 @@ def with_base_weights(state: TrainState, base: Model) -> TrainState:
     def shapes(params: Mapping[str, Any]) -> Any:
         return jax.tree.map(np.shape, params.get("embedding"))
 
-    kept = ["trunk"]
+    kept = ["trunk"] * ("trunk" in base.params)
     if "embedding" in base.params and shapes(base.params) == shapes(state.params):
         kept.append("embedding")
     params = {**state.params, **{name: base.params[name] for name in kept}}

@@ -7,16 +7,13 @@ import jax
 import optax
 from ml_collections import ConfigDict
 
+from multiverse_jax.models.classifier import build_model
+from multiverse_jax.models.trunk import Trunk
+
 
 def head_copies(config: ConfigDict) -> int:
     """k if only the head has copies, so that Eq. 3 applies, and otherwise 1."""
     return config.multiverse.copies if tuple(config.multiverse.at) == ("head",) else 1
-
-
-def trainable(config: ConfigDict, params: Any) -> Any:
-    """The parameters that the optimiser sees."""
-    frozen = ("trunk",) if config.finetune.freeze else ()
-    return {name: part for name, part in params.items() if name not in frozen}
 
 
 def make_schedule(config: ConfigDict, total_steps: int) -> optax.Schedule:
@@ -61,14 +58,14 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
         "below": sgd(1, multiverse.divide_decay == "all"),
     }
     if train.muon_rate:
-        parts["muon"] = _muon(train, schedule)
+        parts["muon"] = _muon(train, schedule, build_model(config, num_classes=1).trunk)
 
     def part_of(path: Any, weights: jax.Array) -> str:
         if path[0].key == "head":
             return "head"
-        # The kernel over the image has too few inputs for its filters to be kept apart.
-        hidden_convolution = weights.ndim >= 4 and weights.shape[-2] > 4
-        return "muon" if train.muon_rate and hidden_convolution else "below"
+        in_trunk = path[0].key == "trunk" and path[-1].key == "kernel"
+        # A kernel over the image has too few input channels for its filters to be kept apart.
+        return "muon" if train.muon_rate and in_trunk and weights.shape[-2:-1] > (4,) else "below"
 
     return optax.chain(
         optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
@@ -76,11 +73,16 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
     )
 
 
-def _muon(train: ConfigDict, schedule: optax.Schedule) -> optax.GradientTransformation:
+def _muon(
+    train: ConfigDict, schedule: optax.Schedule, trunk: Trunk
+) -> optax.GradientTransformation:
     """Momentum with its singular values set near 1. Weights decay as fast as they do under SGD."""
 
     def as_matrices(kernels: Any) -> Any:
-        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers((-4, -3, -2), -1), kernels)
+        return jax.tree.map(
+            lambda kernel: optax.contrib.MuonDimensionNumbers(trunk.fan_in_axes(kernel), -1),
+            kernels,
+        )
 
     return optax.chain(
         optax.contrib.scale_by_muon(beta=train.momentum, weight_dimension_numbers=as_matrices),

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -42,8 +41,6 @@ def run(
     config: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None = None
 ) -> FinishedRun:
     """Starts the run, resumes it, or finds it finished."""
-    if isinstance(config, str | os.PathLike):
-        raise UserError(f"train takes a config, not its name. Pass load_config({config!r}).")
     config = checked_config(
         config, {} if data is None else {"data.name": "custom", "data.path": ""}
     )
@@ -53,9 +50,11 @@ def run(
     if hosts.largest(identity.digest != hosts.on_primary(lambda: identity.digest)):
         raise UserError("The hosts were given different configs or data. Give all the same.")
     folder = RunFolder(workdir or Path("runs", f"{config.name}-{identity.digest}"))
-    if finished := hosts.on_primary(lambda: _finished(folder, identity)):
+    if hosts.on_primary(lambda: _is_finished(folder, identity)):
         logger.info("The run in %s is already finished.", folder.path)
-        return finished
+        if hosts.is_primary() and not folder.report_file.exists():
+            _report(folder)
+        return _outcome(folder, config)
 
     describe(dataset, config.train.balanced)
     if setup.base:
@@ -70,14 +69,15 @@ def run(
             logger.info("Its embedding is left out; --config.model.embedding=%d keeps it.", width)
     compiled = compile_run(setup)
     try:
-        return _train_in(folder, identity, compiled)
+        _train_in(folder, identity, compiled)
     except DivergedError:
         if hosts.is_primary():
-            write_run_report(folder.path)
+            _report(folder)
         raise
+    return _outcome(folder, config)
 
 
-def _train_in(folder: RunFolder, identity: Identity, compiled: CompiledRun) -> FinishedRun:
+def _train_in(folder: RunFolder, identity: Identity, compiled: CompiledRun) -> None:
     with contextlib.ExitStack() as stack:
         hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, compiled.config)))
         logger.info(
@@ -90,15 +90,15 @@ def _train_in(folder: RunFolder, identity: Identity, compiled: CompiledRun) -> F
             folder.path,
         )
         model, progress = fit(compiled, folder)
-        return hosts.on_primary(lambda: _finish(folder, compiled, model, progress))
+        hosts.on_primary(lambda: _finish(folder, compiled, model, progress))
 
 
-def _finished(folder: RunFolder, identity: Identity) -> FinishedRun | None:
+def _is_finished(folder: RunFolder, identity: Identity) -> bool:
     folder.check(identity)
     if not folder.result_file.exists():
-        return None
+        return False
     try:
-        return FinishedRun(folder, read_model(folder.model_file), read_json(folder.result_file))
+        read_model(folder.model_file), read_json(folder.result_file)
     except UserError as error:
         if not any(folder.checkpoints.glob("*")):
             raise UserError(
@@ -106,12 +106,28 @@ def _finished(folder: RunFolder, identity: Identity) -> FinishedRun | None:
                 "damaged, and it has no checkpoints. Put the file back, or give another --workdir."
             ) from error
         logger.warning("The model or result is missing or damaged. A checkpoint will restore it.")
-        return None
+        return False
+    return True
 
 
-def _finish(
-    folder: RunFolder, compiled: CompiledRun, model: Model, progress: Progress
-) -> FinishedRun:
+def _report(folder: RunFolder) -> None:
+    """The model and the result are safe by now, and a figure that fails must not hide them."""
+    try:
+        write_run_report(folder.path)
+    except Exception as error:
+        logger.warning("The report could not be drawn: %s", error)
+
+
+def _outcome(folder: RunFolder, config: ConfigDict) -> FinishedRun:
+    def read() -> FinishedRun:
+        model = read_model(folder.model_file, config.model.name)
+        model = dataclasses.replace(model, folder=folder.path.absolute())
+        return FinishedRun(folder, model, read_json(folder.result_file))
+
+    return hosts.on_primary(read)
+
+
+def _finish(folder: RunFolder, compiled: CompiledRun, model: Model, progress: Progress) -> None:
     logger.info("Scoring the weights of step %s.", f"{progress.best_step:,}")
     figures, arrays = assess(model, compiled.dataset)
     model = dataclasses.replace(model, threshold=figures.get("transfer_threshold"))
@@ -123,5 +139,4 @@ def _finish(
         "images_per_second": progress.step * compiled.order.batch_size / progress.seconds,
     }
     folder.finish(figures | training | provenance(compiled), arrays)
-    write_run_report(folder.path)
-    return FinishedRun(folder, read_model(folder.model_file), read_json(folder.result_file))
+    _report(folder)

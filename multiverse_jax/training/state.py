@@ -6,11 +6,8 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 import optax
-from ml_collections import ConfigDict
 
-from multiverse_jax.config import checked_config
-from multiverse_jax.models.classifier import Classifier, Variables
-from multiverse_jax.training.optimizer import make_optimizer, trainable
+from multiverse_jax.models.classifier import Classifier, Variables, initial_variables
 
 
 @flax.struct.dataclass
@@ -29,24 +26,29 @@ class TrainState:
         return {"params": self.params, "batch_stats": self.batch_stats}
 
 
-def create_state(
-    config: ConfigDict, model: Classifier, image_shape: tuple[int, int, int], total_steps: int
-) -> TrainState:
-    """The state at step 0, drawn from `config.seed`, for images of (height, width, channels)."""
-    config = checked_config(config)
+def trainable(model: Classifier, params: Any) -> Any:
+    """The parameters that the optimiser sees."""
+    return {name: part for name, part in params.items() if name != "trunk" or not model.frozen}
 
+
+def initial_state(
+    model: Classifier,
+    optimizer: optax.GradientTransformation,
+    image_shape: tuple[int, int, int],
+    seed: int,
+) -> TrainState:
     # Under jit the forward pass that `init` makes is never run.
     @jax.jit
     def create(key: jax.Array) -> TrainState:
         init_key, train_key = jax.random.split(key)
-        variables = model.init(init_key, jnp.zeros((1, *image_shape)))
-        trained = trainable(config, variables["params"])
+        variables = initial_variables(model, init_key, image_shape)
+        trained = trainable(model, variables["params"])
         return TrainState(
             step=jnp.zeros((), jnp.int32),
             key=train_key,
             params=variables["params"],
             batch_stats=variables.get("batch_stats", {}),
-            opt_state=make_optimizer(config, total_steps).init(trained),
+            opt_state=optimizer.init(trained),
         )
 
-    return create(jax.random.PRNGKey(config.seed))
+    return create(jax.random.PRNGKey(seed))

@@ -72,7 +72,7 @@ def test_any_trunk_takes_copies_in_every_layer_at_its_smallest_image(trunk):
     shape = (plain.trunk.smallest_image, plain.trunk.smallest_image, 3)
     plain_params, params = (shapes_of(model, shape)["params"] for model in (plain, copied))
 
-    assert {len(kernel) for kernel in kernels_in_order(params, copied.trunk)} == {3}
+    assert {len(kernel) for kernel in kernels_in_order(copied, params)} == {3}
     sizes = [leaf.size for leaf in jax.tree.leaves(plain_params)]
     assert min(sizes) > 0
     assert count_params(params, copied.copies) == sum(sizes)

@@ -1,0 +1,55 @@
+"""`cut`."""
+
+import dataclasses
+import random
+
+import numpy as np
+
+from multiverse_jax import rules
+from multiverse_jax.api.models import AnyModel, as_model
+from multiverse_jax.api.results import Figures
+from multiverse_jax.data.inputs import as_images
+from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
+from multiverse_jax.inference.files import listed_images
+from multiverse_jax.inference.model import Images, Model
+from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.outputs import checked_output
+from multiverse_jax.storage import AnyPath
+
+
+def cut(
+    model: AnyModel,
+    images: Images,
+    dimensions: int,
+    centred: bool = False,
+    threshold: float | None = None,
+    output: AnyPath | None = None,
+) -> Model:
+    """An ordinary model whose embedding is the leading `dimensions` of this one's.
+
+    Its head is the old one on those dimensions, and its `result` describes the cut.
+
+    Args:
+        model: A `Model`, a path or a zoo name. Its copies are averaged.
+        images: Unlabelled examples, more than `dimensions`; of over 5,000, a fixed sample is read.
+            The directions kept are those along which their embeddings are largest.
+        dimensions: At most the width of the embedding.
+        centred: Whether to take away the mean embedding first, as PCA does.
+        threshold: To store for `verify`. The old one does not hold, since the cosines differ.
+        output: A `.safetensors` file in which to save the new model.
+    """
+    model = as_model(model)
+    file = checked_output(output, [".safetensors"], model.files) if output else None
+    if threshold is not None:
+        threshold = rules.COSINE.checked("threshold", threshold)
+    items = listed_images(images)
+    if len(items) > MOST_IMAGES:
+        rows = random.Random(0).sample(range(len(items)), MOST_IMAGES)
+        items = np.asarray(items)[rows] if hasattr(items, "shape") else [items[n] for n in rows]
+    shorter = cut_decoded(model, as_images(items, model.preprocessing), dimensions, centred)
+    result = Figures(output=str(file)) if file else Figures()
+    result.update(dimensions=dimensions, images=len(items), num_params=shorter.num_params)
+    shorter = dataclasses.replace(shorter, threshold=threshold, result=result)
+    if file:
+        write_model(shorter, file)
+    return shorter

@@ -1,0 +1,127 @@
+"""`predict`, `embed` and `search`: a result for each of any number of images."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from multiverse_jax import rules
+from multiverse_jax.api import tables
+from multiverse_jax.api.models import AnyModel, as_model
+from multiverse_jax.api.results import Figures, Rows
+from multiverse_jax.errors import UnreadableError
+from multiverse_jax.inference.files import ImageReader, Outputs, listed_images
+from multiverse_jax.inference.model import CopyRule, Images, refuse_probabilities
+from multiverse_jax.inference.search import nearest
+from multiverse_jax.outputs import checked_output
+from multiverse_jax.storage import AnyPath
+
+# A `.csv` file, or a function that is handed the rows as they are computed.
+Output = AnyPath | Callable[[Iterator[dict[str, Any]]], Any] | None
+T = TypeVar("T")
+
+_PREDICTIONS = "path", "label", "probability"
+_MATCHES = "query", "rank", "path", "cosine"
+
+
+def predict(
+    model: AnyModel, images: Images, copies: CopyRule = "weights", output: Output = None
+) -> Any:
+    """A row for each image: its `path`, the likeliest `label`, and that label's `probability`.
+
+    Args:
+        model: A `Model`, a path or a zoo name.
+        images: Files, folders, open files, Pillow images or arrays. For an image that has no path,
+            `path` is its position.
+        copies: As for `Model.predict`.
+        output: A `.csv` file for the rows, which are then not held in memory; the result says what
+            was written. Or a function that is given an iterator over them.
+
+    Raises:
+        UnreadableError: If some files cannot be read, once the others are done.
+    """
+    reader = ImageReader(model := as_model(model), copies)
+    deliver = _delivery(output, _PREDICTIONS)
+    rows = (
+        (path, model.class_names[probabilities.argmax()], round(float(probabilities.max()), 6))
+        for batch in reader.outputs(listed_images(images))
+        for path, probabilities in zip(batch.paths, batch.probabilities, strict=True)
+    )
+    return _unless_any_failed(reader, deliver(rows))
+
+
+def embed(
+    model: AnyModel, images: Images, copies: CopyRule = "weights", output: AnyPath | None = None
+) -> Figures:
+    """The `paths` of the images, and their `embeddings` (N, D).
+
+    The arguments are those of `predict`, but `output` is an `.npz` file for those two arrays.
+    """
+    reader = _embedder(model, copies)
+    batches = reader.outputs(listed_images(images))
+    if output:
+        file = checked_output(output, [".npz"], is_own=tables.holds_embeddings)
+        count, width = tables.write_embeddings(batches, file)
+        return _unless_any_failed(reader, Figures(output=str(file), rows=count, dimensions=width))
+    paths, embeddings = _gathered(batches)
+    return _unless_any_failed(reader, Figures(paths=paths, embeddings=embeddings))
+
+
+def search(
+    model: AnyModel,
+    queries: Images,
+    gallery: Images,
+    top: int = 5,
+    copies: CopyRule = "weights",
+    output: Output = None,
+) -> Any:
+    """For each `query`, the `rank`, `path` and `cosine` of the `top` nearest images of the gallery.
+
+    The other arguments are those of `predict`.
+    """
+    reader, deliver = _embedder(model, copies), _delivery(output, _MATCHES)
+    top, gallery = rules.MATCHES.checked("top", top), listed_images(gallery)
+    names, embeddings = _gathered(reader.outputs(listed_images(queries)))
+    paths, cosines = nearest(embeddings, reader.outputs(gallery), top)
+    rows = (
+        (query, rank + 1, path, round(float(cosine), 6))
+        for row, query in enumerate(names)
+        for rank, (path, cosine) in enumerate(zip(paths[row], cosines[row], strict=True))
+    )
+    return _unless_any_failed(reader, deliver(rows))
+
+
+def _embedder(model: AnyModel, copies: CopyRule) -> ImageReader:
+    refuse_probabilities(copies)
+    return ImageReader(as_model(model), copies)
+
+
+def _gathered(batches: Iterable[Outputs]) -> tuple[list[str | int], np.ndarray]:
+    paths, embeddings = zip(*((batch.paths, batch.embeddings) for batch in batches), strict=True)
+    return [path for some in paths for path in some], np.concatenate(embeddings)
+
+
+def _delivery(output: Output, columns: Sequence[str]) -> Callable[[Iterable[Sequence[Any]]], Any]:
+    """Checks the output at once, and returns what takes rows of cells to it."""
+    take: Callable[[Any], Any] = Rows
+    if callable(output):
+        take = output
+    elif output:
+        file = checked_output(
+            output, [".csv"], is_own=functools.partial(tables.holds_rows, columns)
+        )
+        take = functools.partial(_written, file)
+    return lambda rows: take(dict(zip(columns, row, strict=True)) for row in rows)
+
+
+def _written(file: Path, rows: Iterable[tables.Row]) -> Figures:
+    return Figures(output=str(file), rows=tables.write_csv_file(rows, file))
+
+
+def _unless_any_failed(reader: ImageReader, result: T) -> T:
+    if reader.failures:
+        message = f"{reader.failures:,} file(s) could not be read. The others are done."
+        raise UnreadableError(message, result)
+    return result

@@ -1,0 +1,95 @@
+"""`verify`: same or not, for two images or over classes that were never trained on."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from multiverse_jax import rules
+from multiverse_jax.api.evaluating import Data
+from multiverse_jax.api.models import AnyModel, as_model, training_data, training_hashes
+from multiverse_jax.api.results import Figures
+from multiverse_jax.data.loading import load_target
+from multiverse_jax.data.target import refuse_overlap
+from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.verification import cosine_scores
+from multiverse_jax.inference import scoring
+from multiverse_jax.inference.model import CopyRule, Images, Model
+from multiverse_jax.storage import AnyPath
+
+logger = logging.getLogger(__name__)
+
+_EITHER = "Give either two images, with any threshold, or data, with any pairs."
+
+
+class Verification(Figures):
+    """With the names of the classes that the figures are of."""
+
+    class_names: Sequence[str] = ()
+
+
+def verify(
+    model: AnyModel,
+    *images: Images,
+    data: Data | None = None,
+    pairs: AnyPath = "",
+    threshold: float | None = None,
+    false_accept_rate: float = 0.01,
+    copies: CopyRule = "weights",
+) -> Verification:
+    """Tells whether two images show the same thing, or measures that on many pairs.
+
+    Args:
+        model: A `Model`, a path or a zoo name.
+        images: Two, or a batch of two. The result has their `cosine`, the `threshold` and `same`;
+            the last two are None if there is no threshold.
+        data: In place of images: a folder for each class, or the data whose target classes were
+            held out. Classes and images that were trained on are refused.
+        pairs: A file like LFW's `pairs.txt`. By default 6,000 pairs are drawn.
+        threshold: The cosine above which two images are the same; by default the model's own.
+        false_accept_rate: At which the `true_accept_rate` of `data` is measured.
+        copies: As for `Model.embed`.
+    """
+    if images and data is None and not pairs:
+        if threshold is not None:
+            threshold = rules.COSINE.checked("threshold", threshold)
+        return _compare(as_model(model), images, threshold, copies)
+    if images or data is None or threshold is not None:
+        raise UserError(_EITHER)
+    rate = rules.RATE.checked("false_accept_rate", false_accept_rate)
+    model = as_model(model)
+    config, trained_on = training_data(model), training_hashes(model)
+    target = load_target(data, str(pairs), model.preprocessing, config, model.lineage, trained_on)
+    refuse_overlap(model.class_names, target)
+    figures = Verification(scoring.verify(model, target, copies, false_accept_rate=rate)[0])
+    figures.class_names = target.class_names
+    return figures
+
+
+def _compare(
+    model: Model, images: Sequence[Images], threshold: float | None, copies: CopyRule
+) -> Verification:
+    if len(images) > 2 or (len(images) == 1 and isinstance(images[0], str | os.PathLike)):
+        raise UserError(_EITHER)
+    embeddings = model.embed(images[0] if len(images) == 1 else images, copies)
+    if len(embeddings) != 2:
+        raise UserError(_EITHER)
+    cosine = float(cosine_scores(embeddings, [0], [1])[0])
+    if threshold is None:
+        threshold = _own_threshold(model, copies)
+    same = None if threshold is None else cosine > threshold
+    return Verification(same=same, cosine=cosine, threshold=threshold)
+
+
+def _own_threshold(model: Model, copies: CopyRule) -> float | None:
+    """It was measured with averaged weights, on the target's crop."""
+    if copies != "weights" and model.classifier.copies.keys() - {"head"}:
+        return None
+    crop, target_crop = model.preprocessing.crop, model.config.data.target_crop
+    if model.threshold is not None and target_crop not in (0, crop):
+        logger.warning(
+            "These images are cropped to %g, as in training, and the target's were to %g. "
+            "The threshold holds only for photos framed like the training images.",
+            crop,
+            target_crop,
+        )
+    return model.threshold
