@@ -6,9 +6,12 @@ from .api.evaluating import evaluate as evaluate
 from .api.exporting import export as export
 from .api.listing import list as list
 from .api.models import load as load
+from .api.planning import plan as plan
 from .api.predicting import embed as embed
 from .api.predicting import predict as predict
 from .api.predicting import search as search
+from .api.reports import report as report
+from .api.sweeping import sweep as sweep
 from .api.training import train as train
 from .api.verifying import verify as verify
 from .config import load_config as load_config

@@ -51,6 +51,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def like_a_formula(cell: object) -> bool:
+    """Whether a spreadsheet would run this cell of a CSV file, and not show it."""
+    return isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+
+
 def listed(names: Sequence[str], most: int = 5) -> str:
     """
     >>> listed(["a", "b", "c"], most=2)

@@ -30,7 +30,7 @@ def evaluate(model: AnyModel, data: Data | None = None, copies: CopyRule = "weig
         copies: As for `Model.predict`.
     """
     model = as_model(model)
-    name, split = _labelled_images(model, data)
+    name, split = labelled_images(model, data)
     scores = score(model, split, copies)
     return Figures(
         test_error=scores.error, test_loss=scores.loss, test_examples=len(split), split=name
@@ -57,7 +57,7 @@ def depth(
     usual = range(1, min(2 * trained, rules.MOST_LAYERS) + 1)
     depths = {rules.LAYERS.checked("layers", n) for n in (usual if layers is None else layers)}
     models = {count: model.with_layers(count) for count in sorted(depths)}
-    name, split = _labelled_images(model, data)
+    name, split = labelled_images(model, data)
     errors = {count: score(changed, split).error for count, changed in models.items()}
     if file:
         drawn = figures.render(depth_figure(errors, trained, name))
@@ -65,7 +65,8 @@ def depth(
     return Rows({"layers": count, "error": error} for count, error in errors.items())
 
 
-def _labelled_images(model: Model, data: Data | None) -> tuple[str, Split]:
+def labelled_images(model: Model, data: Data | None) -> tuple[str, Split]:
+    """The images that `evaluate` scores, and the name of their split."""
     config = training_data(model)
     if data is None:
         return load_held_out(config, model.lineage)

@@ -12,13 +12,12 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from multiverse_jax.errors import like_a_formula
 from multiverse_jax.inference.files import Outputs
 from multiverse_jax.storage import replacing
 
 Row = Mapping[str, Any]
 
-# A spreadsheet takes a cell that starts with one of these for a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _PATH_COLUMNS = ("path", "query")
 
 
@@ -83,6 +82,6 @@ def holds_embeddings(path: Path) -> bool:
 
 
 def _as_text(column: str, cell: Any) -> Any:
-    if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS):
+    if like_a_formula(cell):
         return f"./{cell}" if column in _PATH_COLUMNS else f"'{cell}"
     return cell

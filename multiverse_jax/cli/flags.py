@@ -81,7 +81,3 @@ def copy_rule(text: str) -> str | int | dict[str, int]:
         pairs = (item.split("=") for item in text.split(","))
         return {layer.strip(): int(copy) for layer, copy in pairs}
     return int(text) if text.isdecimal() else text
-
-
-def file_ending(*suffixes: str) -> Callable[[str], Any]:
-    return str

@@ -1,7 +1,6 @@
 """Opening the MODEL that a command is given. This starts JAX."""
 
 import argparse
-from typing import Any
 
 import multiverse_jax as mv
 from multiverse_jax.cli import runtime
@@ -15,10 +14,3 @@ def opened(arguments: argparse.Namespace) -> "mv.Model":
 def model_from(arguments: argparse.Namespace) -> "mv.Model":
     model = opened(arguments)
     return model.with_layers(arguments.layers) if arguments.layers else model
-
-
-def output_beside_model(arguments: argparse.Namespace) -> Any:
-    from multiverse_jax.exporting import FORMATS
-    from multiverse_jax.outputs import checked_output
-
-    return checked_output(arguments.output, FORMATS, [arguments.model])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -55,4 +56,5 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 def without_paths(config: ConfigDict) -> ConfigDict:
     """A copy fit to hand to someone else: it names none of the author's folders."""
     paths = ("data.path", "data.cache_dir", "data.target_path", "data.pairs", "finetune.model")
+    paths += ("data.image_folder",) * Path(config.data.image_folder).is_absolute()
     return merged_config(config, dict.fromkeys(paths, ""))

@@ -92,7 +92,8 @@ def _export_for_jax(model: Model, file: Path) -> Export:
 
         def run(images: np.ndarray) -> checking.Results:
             if is_model:
-                return checking.results_of(model_file.read_model(Path(partial.name)), images)
+                written = model_file.read_model(Path(partial.name), model.config.model.name)
+                return checking.results_of(written, images)
             return stablehlo.run(content, images)
 
         figures = checking.compare_float(run, model, file)

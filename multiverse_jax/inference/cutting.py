@@ -23,10 +23,9 @@ def cut_decoded(
     width = model.params["head"]["kernel"].shape[1]
     if not (isinstance(dimensions, numbers.Integral) and 1 <= dimensions <= width):
         raise UserError(f"This embedding can be cut to 1 to {width} dimensions, not {dimensions}.")
-    if not dimensions < len(inputs) <= MOST_IMAGES:
+    if len(inputs) <= dimensions:
         raise UserError(
-            f"A cut to {dimensions:,} dimensions needs more images than that, and at most "
-            f"{MOST_IMAGES:,}, not {len(inputs):,}."
+            f"A cut to {dimensions:,} dimensions needs more images than that, not {len(inputs):,}."
         )
     embeddings = model.embed_decoded(inputs).astype(np.float64)
     refuse_unreadable(inputs)

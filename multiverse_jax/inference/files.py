@@ -9,7 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from multiverse_jax.data.image_files import expand
-from multiverse_jax.data.inputs import FileImages, as_images
+from multiverse_jax.data.inputs import FileImages, as_images, is_picture, is_pixel_array
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import CopyRule, Images, Model
 
@@ -27,10 +27,9 @@ class Outputs:
 
 def listed_images(images: Images) -> Sequence[Images]:
     """One item for each image, with every folder replaced by the images in and below it."""
-    if hasattr(images, "shape") and np.asarray(images).dtype.kind not in "UO":
+    if is_pixel_array(images):
         return images
-    single = isinstance(images, str | bytes) or hasattr(images, "read")
-    items = list(images) if isinstance(images, Iterable) and not single else [images]
+    items = list(images) if isinstance(images, Iterable) and not is_picture(images) else [images]
     if not items:
         raise UserError("No images were given.")
     if all(map(_is_path, items)):

@@ -34,7 +34,7 @@ def open_model(name: AnyPath, trunk: type | str | None = None) -> Model:
                 raise UserError(f"{file} is not a run folder. The model comes first, then images.")
             file = folder.model_file
         file.stat()
-    if file.suffix.lower() in (".onnx", ".stablehlo"):
+    if file.suffix.lower() in (".onnx", ".stablehlo", ".tflite", ".h"):
         raise UserError(f"{file} is for other runtimes. Give a run folder or a .safetensors file.")
     if pretrained.holds_resnet(file):
         return pretrained.read_resnet(file)

@@ -6,7 +6,7 @@ import inspect
 import re
 from typing import Any
 
-from flax import linen, nnx
+from flax import nnx
 
 from multiverse_jax import rules
 from multiverse_jax.errors import UserError

@@ -61,7 +61,7 @@ def test_a_cut_model_is_an_ordinary_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("count", "dimensions", "message"),
-    [(32, 7, "1 to 6"), (32, 2.5, "1 to 6"), (3, 3, "more images"), (5001, 3, "at most 5,000")],
+    [(32, 7, "1 to 6"), (32, 2.5, "1 to 6"), (3, 3, "more images"), (5001, 3, "read 5,000 im")],
 )
 def test_an_impossible_cut_is_refused(count, dimensions, message):
     with pytest.raises(mv.UserError, match=message):
