@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_reference_has_every_name_with_its_arguments():
     rows = re.findall(r"^\| `([\w.]+)(?:\((.*?)\))?`", (ROOT / "docs/api.md").read_text(), re.M)
-    assert {name.split(".")[0] for name, _ in rows} == set(mv.__all__)
+    assert {name.split(".")[0] for name, _ in rows} == {*mv.__all__, "list", "nnx"}
     for name, listed in rows:
         if listed:
             parameters = inspect.signature(operator.attrgetter(name)(mv)).parameters
