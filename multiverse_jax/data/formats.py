@@ -7,7 +7,7 @@ import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
@@ -16,7 +16,9 @@ from multiverse_jax.errors import UserError, printable
 MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc")
-_SEPARATE_PLANES = 2
+# Values of a TIFF's tags.
+WHITE_IS_ZERO, _LUMA_AND_CHROMA, _SEPARATE_PLANES = 0, 6, 2
+PLANAR = "it is a planar TIFF of a kind that is not supported; save it interleaved, or as PNG"
 # Pillow's format plugins report damage with all of these.
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error)
 
@@ -39,6 +41,8 @@ def readable_formats() -> list[str]:
         pillow_heif.register_heif_opener()
     # Colour profiles and XMP blocks often pass the 1 MB at which Pillow gives a PNG up.
     PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+    # In Pillow's usual blocks of 16 MB, each thread would keep the memory of its largest picture.
+    Image.core.set_block_size(512 << 20)
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
 
@@ -98,11 +102,21 @@ def _check(image: Image.Image) -> None:
         raise ValueError("it has no pixels")
     if image.mode == "F" or (image.mode == "I" and image.format in (None, "TIFF")):
         raise ValueError("its pixels have no known range; save it with 8 or 16 bits, unsigned")
-    tags = getattr(image, "tag_v2", {})
-    bits = tags.get(ExifTags.Base.BitsPerSample, (1,))
-    planar = tags.get(ExifTags.Base.PlanarConfiguration) == _SEPARATE_PLANES
-    if planar and max(bits) > 8 and len(bits) > 1:
-        raise ValueError("it is a planar 16-bit TIFF; save it with its colours interleaved")
+    if is_planar(image) and not _planes_are_read_rightly(image):
+        raise ValueError(PLANAR)
+
+
+def is_planar(image: Image.Image) -> bool:
+    """Whether it is a TIFF that stores each channel apart."""
+    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == _SEPARATE_PLANES
+
+
+def _planes_are_read_rightly(image: Any) -> bool:
+    """Pillow takes uncompressed planes for plain bytes, and loses the alpha of a grey picture."""
+    bits = set(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,)))
+    kind = image.tag_v2.get(ExifTags.Base.PhotometricInterpretation)
+    plain = (bits == {8} or image.mode == "1") and kind not in (WHITE_IS_ZERO, _LUMA_AND_CHROMA)
+    return image.mode not in ("LA", "PA") and (plain or image.info["compression"] != "raw")
 
 
 def _too_large() -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
+from multiverse_jax.data.formats import PLANAR, WHITE_IS_ZERO, is_planar
 from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry
 from multiverse_jax.errors import UserError
 
@@ -18,7 +19,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_WHITE_IS_ZERO = 0
 # Pillow's names for the byte orders of 16-bit samples, each with its opposite.
 _OTHER_BYTE = {
     ";16B": ";16L",
@@ -102,7 +102,7 @@ def sixteen_bits(image: Image.Image) -> np.ndarray | None:
     if image.mode.startswith("I"):
         levels = np.asarray(image).clip(*FULL_RANGE).astype(np.uint16)
         tags = getattr(image, "tag_v2", {})
-        inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
+        inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO
         return ~levels if inverted else levels
     if image.mode not in ("RGB", "RGBA") or not isinstance(image, ImageFile.ImageFile):
         return None
@@ -110,6 +110,8 @@ def sixteen_bits(image: Image.Image) -> np.ndarray | None:
     tiles = [tile._replace(args=_in_other_byte_order(tile.args)) for tile in image.tile]
     if tiles == image.tile or image.fp is None:
         return None
+    if is_planar(image):
+        raise ValueError(PLANAR)
     image.fp.seek(0)
     with Image.open(image.fp) as upper, Image.open(image.fp) as lower:
         lower.tile = tiles

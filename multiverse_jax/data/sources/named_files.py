@@ -16,7 +16,7 @@ from multiverse_jax.errors import UserError, listed
 
 # How NumPy, pandas and spreadsheets write a value that is not there.
 NO_LABEL = frozenset({"", "nan", "NaN", "NAN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?"})
-_PERHAPS_NO_LABEL = frozenset({"na", "n/a", "null", "none", "?", "-", "-1"})
+_PERHAPS_NO_LABEL = frozenset({"na", "n/a", "null", "none", "?", "-"})
 
 logger = logging.getLogger(__name__)
 
@@ -45,11 +45,10 @@ def doubts_about(labels: Iterable[str], name: object) -> list[str]:
     """Warnings of labels that may stand for no class, or for several."""
     names = set(labels)
     missing = sorted(label for label in names if label.lower() in _PERHAPS_NO_LABEL)
-    joined = sorted(
-        label
-        for label in names
-        if len(pieces := re.split(r"\s*[|,;]\s*|\s+", label)) > 1 and names.issuperset(pieces)
-    )
+    pieces = {label: re.split(r"\s*[|,;]\s*|\s+", label) for label in sorted(names)}
+    # Lists of tags give more classes than they have words, or join the names of other classes.
+    few_words = len({piece for own in pieces.values() for piece in own}) < len(names)
+    joined = [n for n, own in pieces.items() if own[1:] and (few_words or names.issuperset(own))]
     doubts = {"If it means that a label is missing": missing, "If it lists several": joined}
     return [
         f"In {name}, {found[0]!r} counts as a class. {meaning}, remove those images"

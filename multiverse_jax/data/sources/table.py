@@ -10,7 +10,13 @@ from multiverse_jax.data.image_files import has_image_suffix
 from multiverse_jax.data.sources import table_columns, table_splits
 from multiverse_jax.data.sources.named_files import doubts_about, files_source
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source, split_in
-from multiverse_jax.data.sources.table_cells import HEADINGS, NoLabelsError, Table, read_table
+from multiverse_jax.data.sources.table_cells import (
+    HEADINGS,
+    NoLabelsError,
+    Table,
+    key_of,
+    read_table,
+)
 from multiverse_jax.data.sources.table_files import FileFinder
 from multiverse_jax.errors import UserError, listed, printable
 from multiverse_jax.storage import user_path
@@ -24,17 +30,28 @@ Entry = tuple[str, str, str]
 
 
 def table_source(table: Path, hints: Hints, root: Path) -> Source:
-    return _source(_entries(table, table.parent, None, hints)[0], table, root)
+    _refuse_folder_hints(table, hints)
+    entries, _ = _entries(table, table.parent, None, hints)
+    named = {file for _, _, file in entries}
+    folders = sorted({file.rpartition(os.sep)[0] for file in named})
+    beside = (str(file) for folder in folders for file in Path(folder).glob("[!.]*"))
+    if others := sorted(file for file in beside if has_image_suffix(file) and file not in named):
+        logger.info("Left out, as the table does not list them: %s.", listed(others, 2))
+    return _source(entries, table, root)
 
 
 def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path) -> Source:
     """Each table gives the split in its name or its folder's name, and else the training split."""
+    _refuse_folder_hints(folder, hints)
     splits = {table: _split_of(table.relative_to(folder)) for table in tables}
     read: dict[str, tuple[Path, list[Entry]]] = {}
     unlabelled: list[UserError] = []
-    for table in sorted(tables, key=lambda table: splits[table] not in (None, "train")):
+    for table in sorted(tables, key=lambda table: (splits[table] != "train", bool(splits[table]))):
         if "submission" in table.name.lower():
-            logger.warning("Left out %s, whose labels are placeholders.", printable(str(table)))
+            unlabelled.append(NoLabelsError(f"{table} has only placeholders for labels."))
+            continue
+        if not splits[table] and "train" in read and splits[read["train"][0]]:
+            unlabelled.append(NoLabelsError(f"{table} is named for no split, unlike others."))
             continue
         try:
             entries, label = _entries(table, folder, splits[table], hints)
@@ -47,13 +64,22 @@ def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path
         # A test table without the training table's column has no labels, whatever else it has.
         hints = dataclasses.replace(hints, label_column=label, binding=True) if label else hints
     if not read:
-        raise next(iter(unlabelled), UserError(f"{folder} has no class folders, and no labels."))
+        why = str(unlabelled[0]) if unlabelled else ""
+        raise NoLabelsError(f"No table in {folder} gives the images' labels. {why}".strip())
     for reason in unlabelled:
         logger.warning("Left out a table. %s", reason)
     # A lone table is the same data whether it or its folder is given.
     (first, _), *others = read.values()
     every = [entry for _, entries in read.values() for entry in entries]
     return _source(every, folder if others else first, root)
+
+
+def _refuse_folder_hints(path: Path, hints: Hints) -> None:
+    if hints.for_folders and hints.binding:
+        raise UserError(
+            f"data.class_depth and data.full_class_names are for class folders, and {path} has "
+            "its labels in a table. Remove them."
+        )
 
 
 def _split_of(table: Path) -> str | None:
@@ -76,13 +102,13 @@ def _source(entries: Sequence[Entry], name: Path, root: Path) -> Source:
 
 def _entries(path: Path, top: Path, split: str | None, hints: Hints) -> tuple[list[Entry], str]:
     """A table's images, and the heading of its labels. `top` is the folder that was given."""
-    if hints.for_folders and hints.binding and not hints.label_column:
-        raise UserError(f"The config describes class folders, but the labels are in {path}.")
     bases = [path.parent, top]
     if hints.image_folder:
         named = path.parent / user_path(hints.image_folder)
         if hints.binding and not named.is_dir():
-            raise UserError(f"There is no folder {named}. data.image_folder starts at the table.")
+            raise NoLabelsError(
+                f"There is no folder {named}. data.image_folder starts at the table."
+            )
         bases = [named] if hints.binding else [*bases, *filter(Path.is_dir, [named])]
     errors = []
     for base in dict.fromkeys(bases):
@@ -97,6 +123,11 @@ def _read(
     path: Path, finder: FileFinder, split: str | None, hints: Hints
 ) -> tuple[list[Entry], str]:
     table = read_table(path, finder)
+    if split not in (None, "train") and key_of(hints.split_column) not in map(
+        key_of, table.headings
+    ):
+        # The column may only part the training table.
+        hints = dataclasses.replace(hints, split_column="")
     roles = _roles(table, finder, hints)
     cells = table.columns[roles["path"][0]]
     for row, cell in enumerate(cells):
@@ -115,7 +146,7 @@ def _read(
     reading = [
         f"the {role}s are in {_names(table, found)}" for role, found in roles.items() if found
     ]
-    reading += [f"every row is in the {split} split"] if split and not roles["split"] else []
+    reading += [f"it gives the {split} split"] if split and not roles["split"] else []
     logger.info(
         "Reading %s: %s, and the images are in %s.",
         printable(str(path)),
@@ -138,7 +169,7 @@ def _roles(table: Table, finder: FileFinder, hints: Hints) -> dict[str, list[int
     split = table_splits.split_columns(table, [c for c in free if c not in label], hints)
     if len(label) != 1:
         rest = [column for column in free if column not in label + split]
-        label = table_columns.label_columns_among(table, rest, label)
+        label = table_columns.label_columns_among(table, rest, label, hints)
     return {"path": [path], "label": label, "split": split}
 
 
@@ -155,13 +186,7 @@ def _left_out(
         )
     if table.rows_above:
         yield logging.INFO, f"Rows left out, as they stand above the table: {table.rows_above}"
-    folders, named = {file.rpartition(os.sep)[0] for file in files}, set(files)
-    beside = (str(file) for folder in sorted(folders) for file in Path(folder).glob("[!.]*"))
-    if others := sorted(file for file in beside if has_image_suffix(file) and file not in named):
-        yield (
-            logging.INFO,
-            f"Images left out, as this table does not list them: {listed(others, 2)}",
-        )
+    folders = {file.rpartition(os.sep)[0] for file in files}
     names = {name.lower() for folder in folders for name in Path(folder).parts}
     shared = set.intersection(*({name.lower() for name in Path(f).parts} for f in folders))
     if not roles["split"] and len(pooled := sorted(SPLIT_SPELLINGS.keys() & names - shared)) > 1:

@@ -101,7 +101,9 @@ def _separator(text: str, finder: FileFinder, path: Path) -> tuple[str, Callable
         }
         if any(counts.values()):
             return max(counts, key=counts.__getitem__), names_file
-    lines = [line[:80] for line in start.splitlines() if line.strip()]
+    if all(len(cells) < 2 for rows in samples.values() for _, cells in rows):
+        raise NoLabelsError(f"{path} has no column of labels.")
+    lines = [line[:60] for line in start.splitlines() if line.strip()]
     raise NoLabelsError(
         f"{path} lists no images with labels: no row has both a file in or below {finder.base} and "
         f"another cell. It starts with {' / '.join(lines[:2])!r}. If the images are elsewhere, add "

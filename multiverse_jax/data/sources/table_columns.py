@@ -99,7 +99,9 @@ def label_columns(table: Table, free: Sequence[int], flags: Sequence[int]) -> li
     return named and [the_one(table, "label", named)]
 
 
-def label_columns_among(table: Table, free: Sequence[int], one_hot: list[int]) -> list[int]:
+def label_columns_among(
+    table: Table, free: Sequence[int], one_hot: list[int], hints: Hints
+) -> list[int]:
     """Where no heading tells, the label is the only column, or one-hot block, that groups rows."""
     rows = len(table.lines)
     groups = {column: len(set(table.columns[column])) for column in free}
@@ -111,7 +113,7 @@ def label_columns_among(table: Table, free: Sequence[int], one_hot: list[int]) -
             the_one(table, "label", [*rivals, *one_hot])
         return one_hot
     # Other data than the training set may well have one class, or one image of each.
-    if found := found or [c for c in free if len(free) == 1 and any(table.columns[c])]:
+    if found := found or (list(free) if len(free) == 1 and not hints.binding else []):
         return [the_one(table, "label", found)]
     raise NoLabelsError(
         f"No column of {table.path} groups the images into classes. "

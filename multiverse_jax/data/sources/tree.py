@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
 
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, split_in, words_of
 from multiverse_jax.errors import UserError, listed
@@ -94,15 +93,6 @@ def look_like_splits(top: Folder) -> bool:
     """Whether most folders have a split's name among their words, as "seg_train" has."""
     splits = [split for name in top.folders if (split := split_in(name))]
     return "train" in splits and len(set(splits)) > 1 and 2 * len(splits) > len(top.folders)
-
-
-def splits_inside_classes(top: Folder) -> Mapping[str, Mapping[str, Folder]]:
-    """By split and then by class, if every class is laid out as cat/train and cat/test."""
-    splits: dict[str, dict[str, Folder]] = {}
-    for (label, name), folder in top.at_depth(2).items():
-        if split := SPLIT_SPELLINGS.get(name.lower()):
-            splits.setdefault(split, {})[label] = folder
-    return splits if len(splits) > 1 and len(splits.get("train", ())) == len(top.folders) else {}
 
 
 def _is_a_class(only: Folder, top: Folder, depth: int) -> bool:
