@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from multiverse_jax.data.sources.named_files import composed
 from multiverse_jax.data.text_files import read_text
 from multiverse_jax.errors import UserError
 
@@ -30,7 +31,7 @@ class NamedPair:
 
 def read_pairs(path: Path) -> tuple[list[NamedPair], np.ndarray]:
     """The pairs in a file, and the fold of each."""
-    text = read_text(path)
+    text = composed(read_text(path))
     counts: list[int] = []
     pairs: list[NamedPair] = []
     for number, line in enumerate(text.splitlines(), 1):

@@ -10,7 +10,7 @@ import numpy as np
 from multiverse_jax.data.classes import checked_classes, select_classes
 from multiverse_jax.data.dataset import Target
 from multiverse_jax.data.pairs import NamedPair, Photo
-from multiverse_jax.data.sources.named_files import composed, plain
+from multiverse_jax.data.sources.named_files import plain
 from multiverse_jax.data.sources.source import Listing, Source
 from multiverse_jax.data.splitting import evaluation_part
 from multiverse_jax.errors import UserError, listed
@@ -57,7 +57,7 @@ def target_of_pairs(
 
     def find(photo: Photo, line: int) -> int:
         name, number = photo
-        found = rows_of.get((composed(name), number), [])
+        found = rows_of.get(photo, [])
         if not found:
             raise UserError(
                 f"Line {line} of {file} needs {name}/{name}_{number:04}.jpg, which is not in "

@@ -15,7 +15,9 @@ from multiverse_jax.data.sources.source import Listing, Part, Source
 from multiverse_jax.errors import UserError, listed
 
 # How NumPy, pandas and spreadsheets write a value that is not there.
-NO_LABEL = frozenset({"", "nan", "NaN", "NAN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?"})
+NO_LABEL = frozenset(
+    {"", "nan", "NaN", "NAN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
+)
 _PERHAPS_NO_LABEL = frozenset({"na", "n/a", "null", "none", "?", "-"})
 
 logger = logging.getLogger(__name__)

@@ -1,5 +1,7 @@
 """Which columns of a table give the paths and the labels."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,9 +18,26 @@ from multiverse_jax.data.sources.table_cells import (
 from multiverse_jax.data.sources.table_files import FileFinder
 from multiverse_jax.errors import UserError, listed
 
-TRUTH = dict.fromkeys(("1", "1.0", "true", "yes", "t", "y"), True) | dict.fromkeys(
-    ("0", "0.0", "false", "no", "f", "n"), False
-)
+# Spreadsheets save TRUE and FALSE in their user's language.
+_YES = ("true", "yes", "t", "y", "x", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_NO = ("false", "no", "f", "n", "falsch", "faux", "falso", "onwaar")
+
+
+@functools.lru_cache(maxsize=64)
+def truth(cell: str) -> bool | None:
+    """
+    >>> [truth(cell) for cell in ("TRUE", "0.0", "1E+00", "2", "")]
+    [True, False, True, None, None]
+    """
+    with contextlib.suppress(ValueError):
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    return cell.lower() in _YES if cell.lower() in _YES + _NO else None
+
+
+def is_binary(cells: Sequence[str]) -> bool:
+    """Even with a few stray values, so that these are refused and the column is not dropped."""
+    filled = list(filter(None, cells))
+    return sum(truth(cell) is not None for cell in filled) > 0.8 * len(filled)
 
 
 def named_column(table: Table, role: str, hints: Hints) -> list[int]:
@@ -88,7 +107,7 @@ def label_columns(table: Table, free: Sequence[int], flags: Sequence[int]) -> li
     `flags` are named like splits, so they are classes only if the other columns need them.
     """
     named = headed(table, "label", free)
-    binary = [c for c in free if {cell.lower() for cell in set(table.columns[c])} <= TRUTH.keys()]
+    binary = [column for column in free if is_binary(table.columns[column])]
     if named and (table.key(named[0]) == "label" or not set(named) <= set(binary)):
         return [the_one(table, "label", named)]
     without_flags = [column for column in binary if column not in flags]
@@ -123,6 +142,10 @@ def label_columns_among(
 
 def labels_in(table: Table, columns: Sequence[int]) -> list[str]:
     if len(columns) > 1:
+        for column in columns:
+            for row, cell in enumerate(table.columns[column]):
+                if cell and truth(cell) is None:
+                    raise table.refusal(row, f"has {cell!r} in {table.name(column)}. Use 0 or 1.")
         marks = _marks(table, columns)
         for row in np.flatnonzero(marks.sum(axis=1) != 1)[:1].tolist():
             marked = [table.name(c) for c, mark in zip(columns, marks[row], strict=True) if mark]
@@ -148,7 +171,7 @@ def labels_in(table: Table, columns: Sequence[int]) -> list[str]:
 
 
 def _marks(table: Table, columns: Sequence[int]) -> np.ndarray:
-    return np.array([[TRUTH[cell.lower()] for cell in table.columns[c]] for c in columns]).T
+    return np.array([[bool(truth(cell)) for cell in table.columns[c]] for c in columns]).T
 
 
 def _one_hot_share(table: Table, columns: Sequence[int]) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, split_in, words_of
 from multiverse_jax.data.sources.table_cells import HEADINGS, Table
-from multiverse_jax.data.sources.table_columns import TRUTH, named_column, the_one
+from multiverse_jax.data.sources.table_columns import is_binary, named_column, the_one, truth
 
 _NO_COLUMN = "none"
 # With these, a heading such as is_valid says only which split it marks; test_result says more.
@@ -21,8 +21,7 @@ def flag_columns(table: Table, free: Sequence[int]) -> list[int]:
         others = set(words) - SPLIT_SPELLINGS.keys()
         if not split_in(table.headings[column]) or not others <= _FILLERS:
             return False
-        cells = [cell.lower() for cell in table.columns[column] if cell]
-        return words[0] == "is" or 2 * sum(cell in TRUTH for cell in cells) > len(cells)
+        return words[0] == "is" or is_binary(table.columns[column])
 
     return list(filter(is_flag, free))
 
@@ -61,7 +60,7 @@ def _names_splits(table: Table, column: int) -> bool:
     if len(cells) == 1:
         return False
     if table.key(column) in HEADINGS["split"]:
-        return bool(splits) or (cells.keys() <= TRUTH.keys() and table.key(column) != "fold")
+        return bool(splits) or (is_binary(table.columns[column]) and table.key(column) != "fold")
     # "valid" alone may well be the opposite of "invalid".
     named = sum(count for cell, count in cells.items() if cell in SPLIT_SPELLINGS)
     mostly = 2 * named >= cells.total() - cells[""]
@@ -76,11 +75,11 @@ def _flagged_splits(table: Table, columns: Sequence[int]) -> list[str]:
     splits = []
     for row in range(len(table.lines)):
         for column in columns:
-            if (cell := table.columns[column][row]).lower() not in TRUTH:
+            if truth(cell := table.columns[column][row]) is None:
                 raise table.refusal(
                     row, f"has {cell!r} in {table.name(column)}. Use True or False, {_OR_IGNORE}."
                 )
-        marked = [s for s, column in flagged.items() if TRUTH[table.columns[column][row].lower()]]
+        marked = [s for s, column in flagged.items() if truth(table.columns[column][row])]
         if len(marked) > 1 or not (marked or unmarked):
             raise table.refusal(row, f"is in {len(marked)} splits. Mark one, {_OR_IGNORE}.")
         splits.append(marked[0] if marked else unmarked)
