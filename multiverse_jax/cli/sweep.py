@@ -68,4 +68,6 @@ def _print_summary(result: "SweepResult") -> None:
         rows.append((claim["verdict"].capitalize(), claim["statement"] + label))
     if any(claim["interval"] is None for claim in result.claims):
         rows.append(("Note", "A claim is not resolved until two seeds or more are complete."))
+    if any(claim["verdict"] == "withheld" for claim in result.claims):
+        rows.append(("Note", "A verdict is withheld if its nets are near chance. Train longer."))
     output.print_table([*rows, ("Table", summary["results"]), ("Report", summary["report"])])

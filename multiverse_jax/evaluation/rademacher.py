@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.arrays import as_embeddings, blocks
+from multiverse_jax.evaluation.arrays import as_embeddings, as_finite, blocks
 from multiverse_jax.evaluation.complexity import LayerSize, head_factor
 
 
@@ -54,6 +54,31 @@ def head_complexity(
         standard_error=float(suprema.std(ddof=1) / np.sqrt(draws)),
         bound=factor * float(below.mean()),
     )
+
+
+def trained_head_complexity(
+    embeddings: ArrayLike, kernel: ArrayLike, draws: int = 1000, seed: int = 0
+) -> RademacherEstimate:
+    """`head_complexity` of single vectors as long as the longest column of a trained head.
+
+    `kernel` is (k, D, classes). Its copies are averaged, as they are in use, so k enters only
+    through what training made of them. Each coordinate of the embedding is first brought to a
+    root mean square of 1, and its weights take up the factor, so that moving a scale between the
+    embedding and the head changes nothing.
+
+    >>> kernel = np.ones((1, 4, 2))
+    >>> [trained_head_complexity(s * np.eye(4), kernel / s).estimate for s in (1, 8)]
+    [1.0, 1.0]
+    """
+    rows = as_embeddings(embeddings).astype(np.float64)
+    weights = as_finite(kernel, "weights")
+    if weights.ndim != 3 or weights.shape[1] != rows.shape[1]:
+        raise UserError(
+            f"The kernel has shape {weights.shape}. Pass (copies, {rows.shape[1]}, classes)."
+        )
+    scales = np.sqrt(np.mean(rows**2, axis=0))
+    norm = LayerSize.of_average(weights * scales[:, None]).norm
+    return head_complexity(rows / np.where(scales > 0, scales, 1), 1, norm, draws, seed)
 
 
 def best_copies(directions: np.ndarray, copies: int) -> np.ndarray:

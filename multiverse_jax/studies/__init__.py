@@ -2,7 +2,7 @@
 
 # Apart from the catalogue, so that `--help` can list them without importing JAX.
 NAMES = (
-    *("grid", "layers", "parameters", "maps", "initialisation"),
+    *("grid", "layers", "tied", "parameters", "maps", "initialisation"),
     *("transfer", "rank", "regularisation"),
     *("controls", "leads", "noise"),
 )

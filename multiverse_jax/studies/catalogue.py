@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.errors import UserError
 from multiverse_jax.studies import eigen, follow_ups, littwin_wolf
+from multiverse_jax.studies.chance import judged
 from multiverse_jax.studies.claims import Claim
 from multiverse_jax.sweeps.folder import SweepFolder, Trial, varied_fields
 from multiverse_jax.sweeps.pooling import Outcomes
@@ -46,7 +47,7 @@ def findings(folder: SweepFolder) -> list[Finding]:
         if len(repeats) > 1:
             label = _difference(own, repeats) or _ranges(own, repeats) or base
         outcomes = Outcomes(own)
-        found.append(Finding(name, base, outcomes, STUDIES[name].claims(outcomes), label))
+        found.append(Finding(name, base, outcomes, judged(STUDIES[name].claims, outcomes), label))
     return found
 
 
@@ -63,8 +64,9 @@ def _ranges(own: Sequence[Trial], repeats: Sequence[Sequence[Trial]]) -> str:
     lowest = {
         field: Outcomes(own).levels(field)[0]
         for field in varied_fields(own)
-        if all(field in trial.values for repeat in repeats for trial in repeat)
-        and isinstance(own[0].values[field], float)
+        if field != "seed"
+        and all(field in trial.values for repeat in repeats for trial in repeat)
+        and type(own[0].values[field]) in (int, float)
     }
     return ", ".join(
         f"{field} from {value:g}"

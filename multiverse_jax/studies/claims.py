@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 SUPPORTED, CONTRADICTED, NOT_RESOLVED = "supported", "contradicted", "not resolved"
+WITHHELD = "withheld"
 NEGATIVE, POSITIVE = (-math.inf, 0.0), (0.0, math.inf)
 
 
@@ -46,6 +47,7 @@ class Claim:
         quantity: What is measured to test it.
         samples: Its value for each seed.
         expected: The range, without its ends.
+        near_chance: Whether a net that it compares has hardly learnt, which withholds the verdict.
 
     >>> Claim("Depth helps.", "change in error", [-1.0, -1.2, -0.9], NEGATIVE).verdict
     'supported'
@@ -57,6 +59,7 @@ class Claim:
     quantity: str
     samples: Sequence[float]
     expected: tuple[float, float]
+    near_chance: bool = False
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -64,6 +67,8 @@ class Claim:
 
     @property
     def verdict(self) -> str:
+        if self.near_chance:
+            return WITHHELD
         if not self.interval:
             return NOT_RESOLVED
         (low, high), (least, most) = self.interval, self.expected

@@ -30,6 +30,8 @@ def _section(finding: Finding) -> Section:
     )
     if diverged := sum(trial.status == "diverged" for trial in outcomes.trials):
         text += f" {diverged} diverged, and will never finish: try a lower train.learning_rate."
+    if any(claim.near_chance for claim in finding.claims):
+        text += " A verdict is withheld where a net that it compares is near chance: train longer."
     rows = [
         (claim.statement, claim.quantity, claim.expected_text, claim.measured_text, claim.verdict)
         for claim in finding.claims

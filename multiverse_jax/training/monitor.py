@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 # Orthogonal copies stay near 0.001, and merged ones near 0.9.
 MERGED_COSINE = 0.5
-_SHOWN = ("loss", "validation_error")
+_SHOWN = ("loss", "validation_error", "mean_abs_cosine")
 
 
 class Monitor:
@@ -24,7 +24,6 @@ class Monitor:
         from tensorboardX.event_file_writer import EventsWriter
 
         self._folder = folder
-        self._warned_of_merging = False
         self._shown: dict[str, str] = {}
         kept = [record for record in folder.read_metrics() if record["step"] <= step]
         folder.write_metrics(kept)
@@ -44,13 +43,8 @@ class Monitor:
         self._write_events([record])
         self._shown |= {name: f"{record[name]:.4f}" for name in _SHOWN if name in record}
         self._bar.set_postfix(self._shown, refresh=False)
-        # Early on, copies draw together for a while before the penalty parts them.
-        merged = (
-            record.get("mean_abs_cosine", 0) > MERGED_COSINE
-            and 4 * record["step"] > self._bar.total
-        )
-        if merged and not self._warned_of_merging:
-            self._warned_of_merging = True
+        # Copies can lie close for much of a run and still part, so only its end is judged.
+        if record["step"] == self._bar.total and record.get("mean_abs_cosine", 0) > MERGED_COSINE:
             logger.warning(
                 "The copies have merged (mean |cosine| %.2f), so this is nearly an ordinary "
                 "network. Raise multiverse.penalty.",

@@ -5,7 +5,11 @@ import pytest
 import scipy.optimize
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.rademacher import best_copies, head_complexity
+from multiverse_jax.evaluation.rademacher import (
+    best_copies,
+    head_complexity,
+    trained_head_complexity,
+)
 
 
 @pytest.mark.parametrize("copies", [1, 2, 4])
@@ -64,3 +68,32 @@ def test_theorem_1_is_tight_when_all_coordinates_are_equal():
 def test_bad_input_is_refused(options, message):
     with pytest.raises(UserError, match=message):
         head_complexity(np.eye(3), **options)
+
+
+def test_a_trained_heads_complexity_matches_a_sum_over_all_signs():
+    rng = np.random.default_rng(0)
+    rows, kernel = rng.normal(size=(8, 3)) * [1, 5, 0.2], rng.normal(size=(2, 3, 4))
+    scales = np.sqrt((rows**2).mean(axis=0))
+    longest = max(np.linalg.norm(column * scales) for column in (kernel[0] + kernel[1]).T / 2)
+    signs = np.array(list(itertools.product((-1, 1), repeat=8)))
+    exact = longest * np.linalg.norm(signs @ (rows / scales) / 8, axis=1).mean()
+    found = trained_head_complexity(rows, kernel, draws=20_000)
+    assert found.estimate == pytest.approx(exact, abs=4 * found.standard_error)
+
+
+def test_it_is_the_same_for_every_way_of_writing_one_classifier():
+    rng = np.random.default_rng(1)
+    rows, kernel = rng.normal(size=(30, 5)), rng.normal(size=(1, 5, 4))
+    scales, apart = np.array([10, 0.1, -3, 1, 100]), rng.normal(size=kernel.shape)
+    alike = [
+        (10 * rows, kernel / 10),
+        (rows * scales, kernel / scales[:, None]),
+        (rows, np.concatenate([kernel + apart, kernel - apart])),
+        (np.pad(rows, [(0, 0), (0, 1)]), np.pad(kernel, [(0, 0), (0, 1), (0, 0)], "edge")),
+    ]
+    expected = trained_head_complexity(rows, kernel).estimate
+    assert [trained_head_complexity(*way).estimate for way in alike] == pytest.approx(
+        4 * [expected]
+    )
+    with pytest.raises(UserError, match=r"\(copies, 5, classes\)"):
+        trained_head_complexity(rows, kernel[0])

@@ -37,7 +37,7 @@ def littwin_wolf_world(config, sign):
         "transfer_accuracy": 0.78 + sign * 0.03 * (k > 1),
         "effective_rank": rank,
         "centred_effective_rank": rank + 1,
-        "complexity_factor": {"multiverse": 20 * k ** (-0.5 * sign)},
+        "rademacher": {"estimate": 20 * k ** (-0.5 * sign)},
     }
 
 

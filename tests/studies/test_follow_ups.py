@@ -12,7 +12,7 @@ from multiverse_jax.inference.model_file import write_model
 from multiverse_jax.storage import read_json, write_json
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.follow_ups import controls, noise
-from multiverse_jax.studies.follow_ups.gains import MEASURES
+from multiverse_jax.studies.gains import MEASURES
 from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.request import StudyRequest
 from multiverse_jax.sweeps.folder import SweepFolder
@@ -20,6 +20,7 @@ from multiverse_jax.sweeps.pooling import pool_seeds
 from multiverse_jax.sweeps.running import run_sweep
 from tests.inference.random_models import random_model
 
+EPOCHS = 7
 SMALL = {"model.name": "small", "model.maps": 2, "data.target_classes": (8, 9)}
 # The decay that does best on the tuning classes, by k and whether the head is a cosine.
 BEST = {
@@ -61,6 +62,7 @@ class World:
         if config.data.tuning_classes:
             return result_of(0.7 + 0.01 * (decay == BEST[k, config.head.cosine_scale > 0]))
         gain = 0.02 * (k == 5) + 0.01 * (k == 5 and not config.model.normalize)
+        gain += 0.005 * (k == 2 and config.train.epochs == 2 * EPOCHS)
         # Seeds differ by far more than the methods, which only pairing sees through.
         return result_of(0.6 + 0.1 * config.seed + gain - decay, rank=60 // k + config.seed)
 
@@ -74,7 +76,9 @@ def sweep(tmp_path, monkeypatch):
 
     def run(study, world, seeds=(0, 1), **settings):
         folder, request = SweepFolder(tmp_path / "sweep"), StudyRequest()
-        base = mv.load_config("digits", SMALL | {"train.weight_decay": 5e-4} | settings)
+        base = mv.load_config(
+            "digits", SMALL | {"train.weight_decay": 5e-4, "train.epochs": EPOCHS} | settings
+        )
         request.add_studies(base, [study], "laptop", {"seed": seeds})
         run_sweep(folder, request, world, write_report=str)
         return folder, request, findings(folder)[-1]
@@ -86,17 +90,17 @@ def test_controls_tunes_off_the_target_and_then_compares_seed_by_seed(sweep):
     folder, request, finding = sweep("controls", world := World())
     first, second = world.rounds
     searched = [config for config in first if config.data.tuning_classes]
-    assert len(searched) == 3 * len(BEST)
+    assert len(searched) == 3 * (len(BEST) + 1)  # k = p = 2 is searched at both of its lengths.
     assert {(c.data.tuning_classes, c.data.target_classes) for c in searched} == {
         (("2", "6"), (8, 9))
     }
     chosen = [
         ((c.multiverse.copies, c.head.cosine_scale > 0), c.train.weight_decay) for c in second
     ]
-    assert sorted(chosen) == sorted(2 * list(BEST.items()))
+    assert sorted(chosen) == sorted(2 * [*BEST.items(), ((2, False), 5e-4)])
     assert not request.incomplete
 
-    expected = [[0.1, 0.1], [2, 2], [0.1, 0.1], [61.85 - 12, 71.85 - 13], [2.3, 2.3]]
+    expected = [[0.1, 0.1], [2, 2], [0.1, 0.1], [0.6, 0.6], [61.85 - 12, 71.85 - 13], [2.3, 2.3]]
     np.testing.assert_allclose([claim.samples for claim in finding.claims], expected)
     rows = {row[0]: row[1:] for row in controls.tables(finding.outcomes)[0].rows}
     assert rows["k = 1, untuned"][:4] == ("0.0005", "40.0%", "60", "64.95%")
@@ -171,7 +175,8 @@ def test_leads_pairs_each_change_with_its_own_control(sweep, tmp_path):
 
 
 def test_noise_compares_errors_and_their_rise_at_one_level(sweep, monkeypatch):
-    errors = iter([(0.3, 0.5), (0.1, 0.4), (0.6, 0.7), (0.3, 0.6), (0.1, 0.5), (0.6, 0.8)])
+    first_seed = [(0.3, 0.5), (0.1, 0.4), (0.6, 0.7), (0.3, 0.35), (0.4, 0.42)]
+    errors = iter([*first_seed, *((clean, noisy + 0.1) for clean, noisy in first_seed)])
 
     def measure(model, dataset):
         return dict.fromkeys(map(str, noise.LEVELS), 0.3) | dict(
@@ -181,7 +186,9 @@ def test_noise_compares_errors_and_their_rise_at_one_level(sweep, monkeypatch):
     monkeypatch.setattr(noise, "errors_under_noise", measure)
     folder, _, finding = sweep("noise", world := World())
     assert {config.multiverse.at for config in world.rounds[0]} == {("conv1",)}
-    expected = [[-10, -10], [10, 10], [20, 20], [-10, -10]]
+    lengths = [(c.multiverse.copies, c.train.epochs / EPOCHS) for c in world.rounds[0][:5]]
+    assert lengths == [(1, 1), (2, 1), (4, 1), (2, 2), (4, 4)]
+    expected = [[points, points] for points in (-10, 10, 20, -10, -15, -15, -8, -18)]
     np.testing.assert_allclose([claim.samples for claim in finding.claims], expected)
     assert "55.0% (50.0% to 60.0%)" in write_sweep_report(folder).read_text()
     sweep("noise", World())  # Nothing is measured twice: no errors are left.

@@ -6,6 +6,7 @@ from multiverse_jax.cli.main import main
 from multiverse_jax.storage import write_json
 from multiverse_jax.studies import eigen, littwin_wolf
 from multiverse_jax.studies.catalogue import STUDIES, findings
+from multiverse_jax.studies.chance import is_near_chance
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
 from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.request import StudyRequest
@@ -94,6 +95,54 @@ def test_the_report_shows_each_study_even_with_trials_missing(tmp_path, base, st
     for name in studies:
         assert STUDIES[name].title in page
         assert list(tmp_path.glob(f"figures/{name}-*.pdf"))
+
+
+def predict(trial, labels, predictions):
+    np.savez(trial.folder.evaluation_file, labels=labels, predictions=predictions)
+
+
+@pytest.mark.parametrize(
+    ("labels", "predictions", "near"),
+    [
+        ([0] * 95 + [1] * 5, [0] * 100, True),
+        ([0] * 95 + [1] * 5, [0] * 85 + [1] * 15, False),
+        (range(100), [*range(8), *[0] * 92], True),
+        (range(100), [*range(30), *[0] * 70], False),
+    ],
+)
+def test_chance_allows_for_the_number_and_sizes_of_the_classes(tmp_path, labels, predictions, near):
+    trial = made_up_sweep(tmp_path, "digits", ["tied"], eigen_world, 1, seeds=1).trials()[0]
+    predict(trial, labels, predictions)
+    assert is_near_chance(trial) == near
+
+
+def test_a_net_near_chance_withholds_just_the_verdicts_that_rest_on_it(tmp_path):
+    folder = made_up_sweep(tmp_path, "cifar100_multiverse:small", ["rank"], littwin_wolf_world, 1)
+    before = claims_in(folder)
+    predict(next(t for t in folder.trials() if t.values["multiverse.copies"] == 1), [0, 1], [0, 0])
+    assert [claim.verdict for claim in claims_in(folder)] == ["withheld", "supported", "withheld"]
+    assert [claim.samples for claim in claims_in(folder)] == [claim.samples for claim in before]
+
+
+def test_chance_counts_against_an_init_unless_no_net_learnt(tmp_path):
+    folder = made_up_sweep(tmp_path, "svhn_tied:small", ["initialisation"], eigen_world, sign=1)
+    for init, verdict in (("gaussian", "supported"), ("identity", "withheld")):
+        for trial in folder.trials():
+            if trial.values["model.stack_init"] == init:
+                predict(trial, [0, 1], [0, 0])
+        assert claims_in(folder)[0].verdict == verdict
+
+
+def test_transfer_tells_undertraining_from_copies_and_judges_on_all_pairs(tmp_path):
+    def world(config, sign):
+        updates = config.train.epochs / (2 if config.multiverse.at != ("head",) else 1)
+        accuracies = {"transfer_all_pairs_accuracy": 0.7 + updates / 100, "transfer_accuracy": 0.9}
+        return littwin_wolf_world(config, sign) | accuracies
+
+    folder = made_up_sweep(tmp_path, "cifar100_multiverse:small", ["transfer"], world, sign=1)
+    gains = {c.statement.partition(" verifies")[0]: np.mean(c.samples) for c in claims_in(folder)}
+    assert gains["k = p = 2"] == pytest.approx(-5, abs=0.3)
+    assert gains["k = p = 2 at equal updates"] == pytest.approx(0, abs=0.3)
 
 
 def test_studies_share_their_trials():

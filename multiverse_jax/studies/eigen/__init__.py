@@ -22,6 +22,13 @@ STUDIES = {
         pictures.depth_curves,
         needs=_NEEDS,
     ),
+    "tied": Study(
+        "Case 1 at one width: tied layers (Fig. 4)",
+        designs.tied_depths,
+        claims.tied_layers_help,
+        pictures.tied_depth_curves,
+        needs=_NEEDS,
+    ),
     "parameters": Study(
         "Case 2: parameters, at fixed maps and layers (Fig. 6)",
         designs.same_shape_pairs,

@@ -53,8 +53,8 @@ def table_1(outcomes: Outcomes) -> list[Table]:
     return [Table(("Largest net", "Parameters", "Test error", "The paper's largest"), [row])]
 
 
-def layers_help(outcomes: Outcomes) -> list[Claim]:
-    tied = [
+def tied_layers_help(outcomes: Outcomes) -> list[Claim]:
+    return [
         Claim(
             f"More layers alone lower the {title}.",
             f"Points of {title} for each doubling of the layers, in tied nets",
@@ -63,13 +63,16 @@ def layers_help(outcomes: Outcomes) -> list[Claim]:
         )
         for error, title in ERRORS.items()
     ]
+
+
+def layers_help(outcomes: Outcomes) -> list[Claim]:
     untied = Claim(
         "A budget of parameters is better spent on more layers.",
         "Points of test error for each doubling of the layers, in untied nets of equal size",
         tying(outcomes, False).per_seed(_per_doubling("test_error", "model.layers", "num_params")),
         NEGATIVE,
     )
-    return [*tied, untied]
+    return [*tied_layers_help(outcomes), untied]
 
 
 def parameters_help(outcomes: Outcomes) -> list[Claim]:
@@ -117,6 +120,8 @@ def identity_helps(outcomes: Outcomes) -> list[Claim]:
         seed
         for seed in deepest.split("seed").values()
         if all(trial.status != "unfinished" for trial in seed.trials)
+        # Where no net learnt, the initialisation was not the trouble.
+        and seed.finished.trials
     ]
     return [
         Claim(

@@ -13,17 +13,26 @@ from multiverse_jax.sweeps.pooling import Outcomes
 # From finished trials to (tied, untied) pairs, each side with all its seeds.
 Pairing = Callable[[Outcomes], list[tuple[Outcomes, Outcomes]]]
 
+# By scale.
+DEPTHS = {"laptop": (1, 2, 4, 8), "paper": (1, 2, 4, 8, 16)}
+WIDTHS = {"laptop": (16, 32), "paper": (32, 64, 128, 256)}
+MATCHED_PAIRS = {"laptop": 4, "paper": 20}
+INITIALISED_DEPTHS = {"laptop": (2, 8, 16), "paper": (2, 4, 8, 16)}
+
 
 def _depths(base: ConfigDict, scale: str) -> tuple[int, ...]:
-    return (1, 2, 4, 8, 16) if scale == "paper" and base.data.name != "svhn" else (1, 2, 4, 8)
+    return DEPTHS["laptop" if base.data.name == "svhn" else scale]
 
 
 def grid(base: ConfigDict, scale: str) -> list[Overrides]:
-    widths = (32, 64, 128, 256) if scale == "paper" else (16, 32)
-    *rest, largest = itertools.product(widths, _depths(base, scale), (True, False))
+    *rest, largest = itertools.product(WIDTHS[scale], _depths(base, scale), (True, False))
     # Table 1 needs only the largest, so a study that is cut short has it.
     shapes = [largest, *rest]
     return [Shape(layers, tied, maps).overrides for maps, layers, tied in shapes]
+
+
+def tied_depths(base: ConfigDict, scale: str) -> list[Overrides]:
+    return [Shape(layers, True, base.model.maps).overrides for layers in _depths(base, scale)]
 
 
 def same_shape_pairs(base: ConfigDict, scale: str) -> list[Overrides]:
@@ -32,8 +41,8 @@ def same_shape_pairs(base: ConfigDict, scale: str) -> list[Overrides]:
 
 def same_size_pairs(base: ConfigDict, scale: str) -> list[Overrides]:
     widest = 150 if base.data.name == "svhn" else 256
-    count, maps = (20, range(16, widest + 1)) if scale == "paper" else (4, range(16, 41))
-    pairs = Sizer.of(base).matched_pairs(count, range(2, 9), maps)
+    maps = range(16, widest + 1 if scale == "paper" else 41)
+    pairs = Sizer.of(base).matched_pairs(MATCHED_PAIRS[scale], range(2, 9), maps)
     if not pairs:
         raise UserError(
             "No tied and untied nets of this scale are within 1% in size for this data."
@@ -42,10 +51,9 @@ def same_size_pairs(base: ConfigDict, scale: str) -> list[Overrides]:
 
 
 def initialisations(base: ConfigDict, scale: str) -> list[Overrides]:
-    depths = (*_depths(base, scale)[1:4], 16)
     return [
         {**Shape(layers, tied, base.model.maps).overrides, "model.stack_init": init}
-        for layers in (depths if scale == "paper" else (2, 8, 16))
+        for layers in INITIALISED_DEPTHS[scale]
         for tied in (True, False)
         for init in ("identity", "gaussian")
     ]

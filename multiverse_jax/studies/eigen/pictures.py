@@ -65,7 +65,7 @@ def _draw_contours(axes: "Axes", found: Mapping[Shape, Outcomes], tied: bool) ->
     axes.clabel(lines, fmt=figures.short_number, fontsize=7)
 
 
-def depth_curves(outcomes: Outcomes) -> list[Picture]:
+def tied_depth_curves(outcomes: Outcomes) -> list[Picture]:
     pictures = []
     for error, title in ERRORS.items():
         figure, axes = figures.new_figure("Layers after the first, L", title.capitalize())
@@ -75,6 +75,11 @@ def depth_curves(outcomes: Outcomes) -> list[Picture]:
         _finish(axes, outcomes.levels("model.layers"))
         caption = f"Tied nets: along a line the parameters do not change. {SEEDS_NOTE}"
         pictures.append(Picture(f"tied-{error}", figure, caption))
+    return pictures
+
+
+def depth_curves(outcomes: Outcomes) -> list[Picture]:
+    pictures = tied_depth_curves(outcomes)
     for error, title in ERRORS.items():
         figure, axes = figures.new_figure("Parameters", title.capitalize())
         for index, (layers, depth) in enumerate(

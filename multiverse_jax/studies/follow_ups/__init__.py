@@ -34,5 +34,6 @@ STUDIES = {
         noise.tables,
         needs=(needs.OWN_TRUNK, needs.TEST),
         probes=noise.probes,
+        shows_all=True,
     ),
 }

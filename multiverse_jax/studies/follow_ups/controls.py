@@ -10,18 +10,19 @@ from multiverse_jax.inference.assessment import Figures, assess
 from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
 from multiverse_jax.inference.model import Model
 from multiverse_jax.reporting.page import MISSING, Picture, Table
+from multiverse_jax.studies import gains
 from multiverse_jax.studies.claims import Claim
-from multiverse_jax.studies.copies import DECAY, with_copies
-from multiverse_jax.studies.follow_ups import gains, tuning
+from multiverse_jax.studies.copies import DECAY, EQUAL_UPDATES_NOTE, with_copies
+from multiverse_jax.studies.follow_ups import tuning
 from multiverse_jax.studies.follow_ups.tuning import COPIED, COSINE, PLAIN, SCALE, TUNING_CLASSES
 from multiverse_jax.studies.study import Brief, Probe
 from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pooling import BySeed, Outcomes
 
 CONVENTIONAL, PCA = "k = 1, untuned", "k = 1, tuned, then PCA"
-_ROWS = (CONVENTIONAL, PLAIN, PCA, COSINE, *COPIED.values())
+_ROWS = (CONVENTIONAL, PLAIN, PCA, COSINE, *COPIED)
 # PCA keeps as many dimensions as this row's embedding uses.
-_MATCHED = COPIED[5]
+_MATCHED = "k = 5"
 
 
 def conventional(base: ConfigDict, scale: str) -> list[Overrides]:
@@ -59,9 +60,8 @@ def _decay(outcomes: Outcomes, row: str) -> float | None:
 
 
 def _trials(outcomes: Outcomes, row: str) -> Outcomes:
-    method = row if row in tuning.METHODS else PLAIN
-    scored = outcomes.where({TUNING_CLASSES: (), DECAY: _decay(outcomes, row)})
-    return scored.keep(lambda trial: tuning.method_of(trial) == method)
+    trials = tuning.trials_of(outcomes, row if row in tuning.METHODS else PLAIN)
+    return trials.where({TUNING_CLASSES: (), DECAY: _decay(outcomes, row)})
 
 
 def _matched_ranks(outcomes: Outcomes) -> dict[int, int]:
@@ -83,7 +83,7 @@ def claims(outcomes: Outcomes) -> list[Claim]:
         PCA: "one copy, centred and reduced by PCA to the same rank",
         COSINE: "a cosine softmax",
     }
-    pairs = [*((row, PLAIN) for row in COPIED.values()), (_MATCHED, PCA), (_MATCHED, COSINE)]
+    pairs = [*((row, PLAIN) for row in COPIED), (_MATCHED, PCA), (_MATCHED, COSINE)]
     return [
         gains.claim_of_gain(f"{row} verifies better than {rivals[rival]}.", rows[row], rows[rival])
         for row, rival in pairs
@@ -109,7 +109,7 @@ def tables(outcomes: Outcomes) -> list[Table]:
         )
         for name, row in rows.items()
     ]
-    caption = f"The first row gives accuracies. {gains.table_caption('it')}"
+    caption = f"The first row gives accuracies. {gains.table_caption('it')} {EQUAL_UPDATES_NOTE}"
     return [Table(header, body, caption), tuning.search_table(outcomes)]
 
 

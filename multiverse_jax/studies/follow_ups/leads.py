@@ -6,9 +6,9 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
 from multiverse_jax.reporting.page import Picture, Table
+from multiverse_jax.studies import gains
 from multiverse_jax.studies.claims import Claim
-from multiverse_jax.studies.copies import K, with_copies
-from multiverse_jax.studies.follow_ups import gains
+from multiverse_jax.studies.copies import K, lengthened, with_copies
 from multiverse_jax.studies.study import Brief
 from multiverse_jax.sweeps.folder import Overrides, Trial
 from multiverse_jax.sweeps.pooling import BySeed, Outcomes
@@ -30,9 +30,9 @@ def from_scratch(base: ConfigDict, scale: str) -> list[Overrides]:
     width = _WIDER * with_copies(base, 1)["model.embedding"]
     changes: list[Overrides] = [
         {},
-        *([{"model.normalize": False}] if "normalize" in base.model else []),
+        *([{"model.normalize": False}] if base.model.get("normalize") is True else []),
         {"model.embedding": min(width, WIDEST_ANALYSED_EMBEDDING)},
-        {"train.epochs": _LONGER * base.train.epochs, "train.steps": _LONGER * base.train.steps},
+        lengthened(base, _LONGER),
     ]
     return [{**with_copies(base, k), **change} for change in changes for k in _COPIES]
 

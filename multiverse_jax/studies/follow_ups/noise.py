@@ -10,7 +10,7 @@ from multiverse_jax.models import TRUNKS
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import NEGATIVE, Claim
-from multiverse_jax.studies.copies import K
+from multiverse_jax.studies.copies import EQUAL_UPDATES_NOTE, K, Row, lengthened
 from multiverse_jax.studies.study import Probe
 from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_samples
 from multiverse_jax.sweeps.folder import Overrides
@@ -19,12 +19,13 @@ from multiverse_jax.sweeps.pooling import Outcomes, mean_and_range, points_gaine
 # Standard deviations of Gaussian noise, in the 255 levels of a pixel.
 LEVELS = (0, 4, 8, 16, 32)
 _JUDGED_AT = 16
-_COPIES = (1, 2, 4)
+_ROWS = (Row(1), Row(2), Row(4), Row(2, equal_updates=True), Row(4, equal_updates=True))
 _MOST_IMAGES = 10_000
 
 
 def first_layer_copies(base: ConfigDict, scale: str) -> list[Overrides]:
-    return [{K: k, "multiverse.at": TRUNKS[base.model.name].layer_names[:1]} for k in _COPIES]
+    first = {"multiverse.at": TRUNKS[base.model.name].layer_names[:1]}
+    return [{K: k, **first, **(lengthened(base, k) if longer else {})} for k, longer in _ROWS]
 
 
 def with_noise(images: np.ndarray, level: float) -> np.ndarray:
@@ -48,24 +49,29 @@ def probes(outcomes: Outcomes) -> list[Probe]:
     return [Probe(trial, "noise", errors_under_noise) for trial in outcomes.finished.trials]
 
 
-def _measured(outcomes: Outcomes) -> Outcomes:
-    return outcomes.keep(lambda trial: "noise" in trial.result)
+def _measured(outcomes: Outcomes) -> dict[Row, Outcomes]:
+    return {row: row.among(outcomes).keep(lambda t: "noise" in t.result) for row in _ROWS}
+
+
+def _condition(row: Row) -> str:
+    return " at equal updates" if row.equal_updates else ""
 
 
 def claims(outcomes: Outcomes) -> list[Claim]:
-    one, *others = (_measured(outcomes).where({K: k}).by_seed() for k in _COPIES)
-    found = []
-    for k, copied in zip(_COPIES[1:], others, strict=True):
+    results = {row: group.by_seed() for row, group in _measured(outcomes).items()}
+    one, found = results.pop(Row(1)), []
+    for row, copied in results.items():
         clean, noisy = (points_gained(copied, one, f"noise.{n}") for n in (0, _JUDGED_AT))
+        k, condition = row.copies, _condition(row)
         found += [
             Claim(
-                f"{k} copies of the first layer lower the error on noisy images.",
+                f"{k} copies of the first layer{condition} lower the error on noisy images.",
                 f"Points of error added by the copies, under noise of {_JUDGED_AT} levels",
                 noisy,
                 NEGATIVE,
             ),
             Claim(
-                f"With {k} copies, noise adds less to the error.",
+                f"With {k} copies{condition}, noise adds less to the error.",
                 "The same, less the points that they add without noise",
                 np.subtract(noisy, clean).tolist(),
                 NEGATIVE,
@@ -78,23 +84,25 @@ def tables(outcomes: Outcomes) -> list[Table]:
     header = "Error under noise of", *map(str, LEVELS), "Mean |cosine| of the copies"
     body = [
         (
-            f"k = {k}",
+            f"k = {row.copies}{_condition(row)}",
             *(mean_and_range(group.figures(f"noise.{n}"), ".1%") for n in LEVELS),
-            f"{group.mean('mean_abs_cosine'):.3f}" if k > 1 else MISSING,
+            f"{group.mean('mean_abs_cosine'):.3f}" if row.copies > 1 else MISSING,
         )
-        for k, group in _measured(outcomes).split(K).items()
+        for row, group in _measured(outcomes).items()
+        if group.trials
     ]
-    return [Table(header, body)] if body else []
+    return [Table(header, body, EQUAL_UPDATES_NOTE)] if body else []
 
 
 def pictures(outcomes: Outcomes) -> list[Picture]:
-    if not (by_copies := _measured(outcomes).split(K)):
+    if not (rows := {row: group for row, group in _measured(outcomes).items() if group.trials}):
         return []
     figure, axes = figures.new_figure("Standard deviation of the noise, of 255", "Error")
-    for index, (k, group) in enumerate(by_copies.items()):
+    for index, (row, group) in enumerate(rows.items()):
         samples = [(level, group.figures(f"noise.{level}")) for level in LEVELS]
-        draw_samples(axes, samples, **figures.series(index, label=f"k = {k}"))
+        style = figures.series(index, label=f"k = {row.copies}{_condition(row)}")
+        draw_samples(axes, samples, **style)
     axes.set(xticks=LEVELS)
     figures.percent_axis(axes.yaxis)
-    figures.add_legend(axes)
+    figures.add_legend(axes, columns=2)
     return [Picture("error", figure, f"Test images, with averaged weights. {SEEDS_NOTE}")]

@@ -7,20 +7,20 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.reporting.page import MISSING, Table
-from multiverse_jax.studies.copies import DECAY, USUAL_DECAY, K, with_copies
-from multiverse_jax.studies.follow_ups.gains import MEASURES, measures_in
+from multiverse_jax.studies.copies import DECAY, USUAL_DECAY, Row, with_copies
+from multiverse_jax.studies.gains import MEASURES, measures_in
 from multiverse_jax.studies.littwin_wolf import transfer
 from multiverse_jax.studies.needs import Need
 from multiverse_jax.studies.study import Brief
-from multiverse_jax.sweeps.folder import Overrides, Trial
+from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pooling import Outcomes
 
 SCALE, TUNING_CLASSES = "head.cosine_scale", "data.tuning_classes"
 PLAIN, COSINE = "k = 1, tuned", "Cosine softmax"
-COPIED = {k: row for k, row in transfer.ROWS.items() if k > 1}
-METHODS = (PLAIN, COSINE, *COPIED.values())
+COPIED = {name: row for name, row in transfer.ROWS.items() if row.copies > 1}
+METHODS = (PLAIN, COSINE, *COPIED)
 
-_DECAY_FACTORS = (1, 3, 9)
+DECAY_FACTORS = (1, 3, 9)
 _MOST_TUNING_CLASSES = 100
 
 CLASSES_TO_SPARE = Need(
@@ -37,12 +37,13 @@ def methods(brief: Brief) -> list[Overrides]:
     return [*softmax, {**with_copies(brief.config, 1), SCALE: scale}]
 
 
-def method_of(trial: Trial) -> str:
-    return COSINE if trial.values[SCALE] else COPIED.get(trial.values[K], PLAIN)
+def trials_of(outcomes: Outcomes, method: str) -> Outcomes:
+    trials = COPIED.get(method, Row(1)).among(outcomes)
+    return trials.keep(lambda trial: bool(trial.values[SCALE]) == (method == COSINE))
 
 
 def decays(base: ConfigDict) -> list[float]:
-    return [float(f"{(base.train.weight_decay or USUAL_DECAY) * f:.6g}") for f in _DECAY_FACTORS]
+    return [float(f"{(base.train.weight_decay or USUAL_DECAY) * f:.6g}") for f in DECAY_FACTORS]
 
 
 def candidates(brief: Brief, method: Overrides) -> list[Overrides]:
@@ -73,7 +74,7 @@ def best_decay(searched: Outcomes) -> float | None:
 
 
 def search_of(outcomes: Outcomes, method: str) -> Outcomes:
-    return outcomes.keep(lambda trial: trial.values[TUNING_CLASSES] and method_of(trial) == method)
+    return trials_of(outcomes, method).keep(lambda trial: trial.values[TUNING_CLASSES])
 
 
 def search_table(outcomes: Outcomes) -> Table:

@@ -1,7 +1,7 @@
 """The studies of Littwin and Wolf, the most informative first."""
 
 from multiverse_jax.studies import needs
-from multiverse_jax.studies.littwin_wolf import rank, transfer
+from multiverse_jax.studies.littwin_wolf import complexity, rank, transfer
 from multiverse_jax.studies.study import Study
 
 STUDIES = {
@@ -12,13 +12,15 @@ STUDIES = {
         transfer.pictures,
         transfer.tables,
         needs=(*needs.SPECTRUM, needs.TARGET),
+        shows_all=True,
     ),
     "rank": Study(
-        "Rank and bounds against k (Fig. 2, Sections IV and VII)",
+        "Rank and complexity against k (Fig. 2, Sections IV and VII)",
         rank.over_copies,
         rank.claims_on_copies,
         rank.pictures_of_copies,
         needs=needs.SPECTRUM,
+        probes=complexity.probes,
     ),
     "regularisation": Study(
         "Rank against λ and weight decay (Sections V and VII)",

@@ -10,10 +10,13 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
 from multiverse_jax.studies.copies import DECAY, PENALTY, USUAL_DECAY, K, with_copies
+from multiverse_jax.studies.littwin_wolf import complexity
 from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_curve
 from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pooling import Outcomes
 
+# By scale.
+COPIES = {"laptop": (1, 3, 5, 10, 15), "paper": (1, 2, 3, 5, 7, 10, 15)}
 # A change of rank, in percent, that still counts as stable.
 STABLE_WITHIN_PERCENT = 10
 _COPIES_FOR_REGULARISATION = 5
@@ -21,8 +24,7 @@ _RANKS = {"effective_rank": "as it is", "centred_effective_rank": "centred"}
 
 
 def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
-    counts = (1, 2, 3, 5, 7, 10, 15) if scale == "paper" else (1, 3, 5, 10, 15)
-    return [with_copies(base, copies) for copies in counts]
+    return [with_copies(base, copies) for copies in COPIES[scale]]
 
 
 def over_regularisation(base: ConfigDict, scale: str) -> list[Overrides]:
@@ -47,11 +49,6 @@ def _change(outcomes: Outcomes, field: str, first: int, last: int) -> list[float
     return outcomes.keep(lambda trial: trial.values[field] in (before, after)).per_seed(change)
 
 
-def _bound_exponent(seed: Outcomes) -> float:
-    copies = [trial.values[K] for trial in seed.trials]
-    return np.polyfit(np.log(copies), np.log(seed.figures("complexity_factor.multiverse")), 1)[0]
-
-
 def claims_on_copies(outcomes: Outcomes) -> list[Claim]:
     *_, before_last, last = outcomes.levels(K)
     return [
@@ -67,12 +64,7 @@ def claims_on_copies(outcomes: Outcomes) -> list[Claim]:
             _change(outcomes, K, -2, -1),
             within(STABLE_WITHIN_PERCENT),
         ),
-        Claim(
-            "The complexity bound falls as 1/√k.",
-            "Exponent of k in Theorem 1's factor, at the norms that training reached",
-            outcomes.per_seed(_bound_exponent),
-            within(0.1, centre=-0.5),
-        ),
+        complexity.claim(outcomes),
     ]
 
 
@@ -123,21 +115,12 @@ def pictures_of_copies(outcomes: Outcomes) -> list[Picture]:
         draw_curve(axes, by_copies, name, **figures.series(index, label=label))
     axes.set(xticks=list(by_copies), ylim=(0, None))
     figures.add_legend(axes)
-
-    bounds, axes = figures.new_figure("Copies, k", "Factor of Theorem 1")
-    measured = "complexity_factor.multiverse"
-    draw_curve(axes, by_copies, measured, **figures.series(0, label="at measured norms"))
-    counts = np.array(list(by_copies))
-    fixed = by_copies[counts[0]].mean(measured) * np.sqrt(counts[0] / counts)
-    axes.plot(counts, fixed, label="at fixed norms: 1/√k", **figures.GUIDE)
-    axes.set(xticks=counts, ylim=(0, None))
-    figures.add_legend(axes)
     return [
         Picture(
             "spectra", spectra, "The spectrum of the embedding on validation images; one seed."
         ),
         Picture("copies", ranks, f"Eigenvalues that hold 99.9% of the trace. {SEEDS_NOTE}"),
-        Picture("bounds", bounds, f"The head's factor in the complexity bound. {SEEDS_NOTE}"),
+        *complexity.pictures(outcomes),
     ]
 
 
