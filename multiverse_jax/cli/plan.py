@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
+import multiverse_jax as mv
 from multiverse_jax.cli import flags, output
 
 _HEADER = "model.layers", "model.tied", "model.maps", "parameters", "multiply-adds an image"
@@ -15,9 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from multiverse_jax.api.planning import plan
-
-    shapes = plan(arguments.params, arguments.layers.split(","), flags.config_from(arguments))
+    shapes = mv.plan(arguments.params, arguments.layers.split(","), flags.config_from(arguments))
     if arguments.json:
         return output.print_json(shapes)
     print(f"For {'×'.join(map(str, shapes.image_shape))} images in {shapes.classes:,} classes:\n")

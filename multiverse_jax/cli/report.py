@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
+import multiverse_jax as mv
 from multiverse_jax.cli import output
 
 
@@ -11,7 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from multiverse_jax.api.reports import report
-
-    written = report(arguments.folder)
-    output.print_json(written) if arguments.json else print(written["report"])
+    output.show(arguments, mv.report(arguments.folder), "{report}")

@@ -31,17 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from multiverse_jax.api.sweeping import sweep
-
     config, varied = flags.config_from(arguments), read_varied(arguments.vary)
     options = {name: getattr(arguments, name) for name in ("study", "scale", "workers", "minutes")}
     options["slurm"] = None if arguments.slurm is None else read_options(arguments.slurm)
     if arguments.dry_run:
         process.start(cache_dir=config.data.cache_dir)
-        estimate = sweep(config, arguments.workdir, varied, dry_run=True, **options)
+        estimate = mv.sweep(config, arguments.workdir, varied, dry_run=True, **options)
         output.print_json(estimate) if arguments.json else _print_estimate(estimate)
         return
-    result = sweep(config, arguments.workdir, varied, dry_run=False, **options)
+    result = mv.sweep(config, arguments.workdir, varied, dry_run=False, **options)
     output.print_json(result.summary) if arguments.json else _print_summary(result)
     if result.failed:
         raise mv.UserError(

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
+from multiverse_jax.models.names import layer_names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +21,11 @@ class Need:
 RECURSIVE = Need(
     "--config.model.name=recursive", lambda config, _: config.model.name == "recursive"
 )
-OWN_TRUNK = Need(
+COPIES_IN_TRUNK = Need(
+    "a built-in trunk, whose layers can have copies",
+    lambda config, _: layer_names(config.model.name),
+)
+UNTRAINED_TRUNK = Need(
     "a config without finetune.model, which fixes the trunk",
     lambda config, _: not config.finetune.model,
 )

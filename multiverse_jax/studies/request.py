@@ -72,7 +72,7 @@ class StudyRequest(Request):
                 if probe.key not in (trial := probe.trial).result:
                     logger.info("Measuring %s on trial %s.", probe.key, trial.name)
                     setup = self.setups[trial.name]
-                    model = read_model(trial.folder.model_file)
+                    model = read_model(trial.folder.model_file, setup.config.model.name)
                     folder.add_probe(trial.name, probe.key, probe.measure(model, setup.dataset))
 
     def _look_up(self, folder: SweepFolder, base: ConfigDict, overrides: Overrides) -> Trial:

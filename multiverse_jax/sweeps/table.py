@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from multiverse_jax.errors import like_a_formula
 from multiverse_jax.storage import write_atomically
 from multiverse_jax.sweeps.folder import SweepFolder, Trial, varied_fields
 
@@ -22,8 +23,6 @@ RESULT_COLUMNS = (
     "seconds",
     "images_per_second",
 )
-# A spreadsheet takes a cell that starts with one of these for a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def result_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:
@@ -54,4 +53,4 @@ def _cell(value: Any) -> Any:
     """
     if isinstance(value, tuple):
         return f"[{' '.join(map(str, value))}]"
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    return f"'{value}" if like_a_formula(value) else value

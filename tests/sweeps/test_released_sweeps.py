@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from multiverse_jax.api.reports import report
-from multiverse_jax.api.sweeping import sweep
+import multiverse_jax as mv
 from multiverse_jax.sweeps.folder import SweepFolder
 from tests.sweeps.executors import read_results, train_here
 
@@ -25,14 +24,14 @@ def copy_of(name, tmp_path):
 def test_a_plain_sweep_keeps_its_rows_and_trains_only_what_is_new(tmp_path, monkeypatch):
     folder, trained = copy_of("plain", tmp_path), train_here(monkeypatch)
     before = read_results(folder)
-    rows = sweep(CONFIG, folder.path, {"model.maps": [2, 4, 5]})
+    rows = mv.sweep(CONFIG, folder.path, {"model.maps": [2, 4, 5]})
     assert [row["status"] for row in rows] == 3 * ["finished"]
     assert [f"trials/{name}" for name in trained] == [rows[2]["trial"]]
     assert read_results(folder)[:2] == before
 
 
 def test_a_study_opens_with_its_measurements(tmp_path):
-    page = Path(report(copy_of("study", tmp_path).path)["report"]).read_text("utf-8")
+    page = Path(mv.report(copy_of("study", tmp_path).path)["report"]).read_text("utf-8")
     assert "Copies in the first layer, against image noise" in page
     assert "1 seed(s)" in page
 
@@ -44,7 +43,7 @@ def test_a_study_takes_another_seed_as_the_same_study(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "multiverse_jax.api.sweeping.run_locally", lambda _, names, **__: asked.extend(names) or ()
     )
-    result = sweep(CONFIG, folder.path, {"seed": [0, 1]}, study="noise")
+    result = mv.sweep(CONFIG, folder.path, {"seed": [0, 1]}, study="noise")
     assert folder.studies() == {key: sorted([*old, *asked])}
     assert len(result.failed) == len(asked) >= len(old)
     errors = {t.values["multiverse.copies"]: t.result["noise"] for t in folder.trials() if t.result}

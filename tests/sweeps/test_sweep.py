@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax.api.sweeping import sweep
 from multiverse_jax.cli.main import main
 from multiverse_jax.storage import write_json
 from multiverse_jax.sweeps import local, slurm
@@ -193,7 +192,7 @@ def test_one_bad_trial_is_refused_before_any_runs(folder, command, capsys, flags
 )
 def test_bad_arguments_are_refused_at_once(folder, arguments, message):
     with pytest.raises(mv.UserError, match=message):
-        sweep("digits", folder.path, **arguments)
+        mv.sweep("digits", folder.path, **arguments)
     assert not folder.path.exists()
 
 
@@ -207,7 +206,7 @@ def test_python_gets_the_rows_of_the_table_and_the_logs_of_failures(
 
     monkeypatch.setattr("multiverse_jax.api.sweeping.run_locally", finish_the_first)
     monkeypatch.setattr("multiverse_jax.api.sweeping.write_sweep_report", str)
-    rows = sweep(config_file, folder.path, {"model.layers": np.arange(1, 3)})
+    rows = mv.sweep(config_file, folder.path, {"model.layers": np.arange(1, 3)})
     as_text = [{name: "" if v is None else str(v) for name, v in row.items()} for row in rows]
     assert as_text == read_results(folder)
     assert [row["model.layers"] for row in rows] == [1, 2]

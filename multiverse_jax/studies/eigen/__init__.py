@@ -4,7 +4,7 @@ from multiverse_jax.studies import needs
 from multiverse_jax.studies.eigen import claims, designs, pictures
 from multiverse_jax.studies.study import Study
 
-_NEEDS = needs.RECURSIVE, needs.OWN_TRUNK, needs.TEST
+_NEEDS = needs.RECURSIVE, needs.UNTRAINED_TRUNK, needs.TEST
 
 STUDIES = {
     "grid": Study(

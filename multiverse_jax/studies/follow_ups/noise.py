@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.scoring import score
-from multiverse_jax.models import TRUNKS
+from multiverse_jax.models.names import layer_names
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import NEGATIVE, Claim
@@ -24,7 +24,7 @@ _MOST_IMAGES = 10_000
 
 
 def first_layer_copies(base: ConfigDict, scale: str) -> list[Overrides]:
-    first = {"multiverse.at": TRUNKS[base.model.name].layer_names[:1]}
+    first = {"multiverse.at": layer_names(base.model.name)[:1]}
     return [{K: k, **first, **(lengthened(base, k) if longer else {})} for k, longer in _ROWS]
 
 

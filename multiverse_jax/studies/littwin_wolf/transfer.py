@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.models import TRUNKS
+from multiverse_jax.models.names import layer_names
 from multiverse_jax.models.trunk import ABOVE_TRUNK
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies import gains
@@ -26,9 +26,9 @@ HARDLY_AFFECTED_POINTS = 1
 
 
 def rows(base: ConfigDict, scale: str) -> list[Overrides]:
-    # A trunk that is already trained cannot take copies, which leaves Eq. 17's top two layers.
-    last = TRUNKS[base.model.name].layer_names[-1]
-    hidden = ABOVE_TRUNK if base.finetune.model else (last, "embedding")
+    # A trained trunk and a user's own take no copies, which leaves Eq. 17's top two layers.
+    inside = () if base.finetune.model else layer_names(base.model.name)
+    hidden = (inside[-1], "embedding") if inside else ABOVE_TRUNK
     one, three, five = (with_copies(base, copies) for copies in (1, 3, 5))
     two = {**with_copies(base, 2), "multiverse.at": hidden}
     # The rows with the paper's largest gains come first.
