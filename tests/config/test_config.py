@@ -1,5 +1,7 @@
+import copy
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -43,6 +45,18 @@ def test_another_trunk_brings_its_own_fields():
         assigned.model.layers = 3
     assert mv.load_config("svhn_tied", {"model.maps": 9, "model.name": "small"}).model.maps == 9
     assert mv.load_config("svhn_tied", {"model.name": "recursive"}).model.stem_std == 0.001
+
+
+def test_an_assigned_value_of_another_type_is_read_or_refused(tmp_path):
+    config = copy.deepcopy(mv.load_config("digits"))
+    config.data.path, config.multiverse.at, config.model.layers = tmp_path, ["stem"], np.int64(3)
+    assert (config.data.path, config.multiverse.at) == (str(tmp_path), ("stem",))
+    assert json.loads(config.to_json())["model"]["layers"] == 3
+    for section, key in ((config.train, "epochs"), (config.model, "maps"), (config, "seed")):
+        with pytest.raises(mv.UserError, match=f"{key} must be a whole number"):
+            setattr(section, key, "many")
+    with pytest.raises(mv.UserError, match="one by one"):
+        config.train = 3
 
 
 @pytest.mark.parametrize(

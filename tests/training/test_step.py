@@ -3,6 +3,7 @@ import itertools
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 import multiverse_jax as mv
@@ -106,3 +107,27 @@ def test_raw_pixels_are_refused():
     batch = problem.batch | {"image": problem.images.astype(np.uint8)}
     with pytest.raises(mv.UserError, match="standardised"):
         problem.train_step()(problem.state(), batch)
+
+
+def test_a_step_takes_its_optimiser_augmentation_and_loss():
+    config = mv.make_config({"model.maps": 2, "model.layers": 1, "train.convolution": "reference"})
+    model, optimizer = mv.build_model(config, 3), optax.sgd(0.5)
+    state = mv.create_state(config, model, (4, 4, 1), 1, optimizer=optimizer)
+    images = np.random.default_rng(0).normal(size=(2, 4, 4, 1)).astype(np.float32)
+    soft = np.array([[0.7, 0.3, 0], [0, 0.2, 0.8]], np.float32)
+    step = mv.make_train_step(
+        config,
+        model,
+        1,
+        optimizer=optimizer,
+        augment=lambda key, batch: {"image": -batch["image"], "label": jax.numpy.asarray(soft)},
+        loss=lambda logits, labels: 3 * mv.multiverse_loss(logits, labels),
+    )
+    after, metrics = jax.jit(step)(state, {"image": images, "label": np.zeros(2, int)})
+
+    logits = np.asarray(jax.jit(model.apply)(state.variables, -images), np.float64)
+    p = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    assert metrics["loss"] == pytest.approx(-3 * (soft * np.log(p)).sum(axis=1).mean(), rel=1e-5)
+    assert metrics["error"] == np.mean(p.argmax(axis=1) != [0, 2])
+    expected = -0.5 * 3 * (p - soft).mean(axis=0)
+    np.testing.assert_allclose(after.params["head"]["bias"][0], expected, atol=1e-6)

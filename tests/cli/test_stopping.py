@@ -1,0 +1,58 @@
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from multiverse_jax.console import exit_status
+
+
+def wait_for_it():
+    for _ in range(3000):
+        time.sleep(0.01)
+
+
+def test_ctrl_c_in_a_finaliser_is_not_lost(capsys):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    assert exit_status(lambda: (Garbage() and None, wait_for_it())) == 130
+    assert capsys.readouterr().err == "Stopped.\n"
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_ctrl_c_in_an_import_that_would_hide_it_stops_the_process(tmp_path):
+    (tmp_path / "hides.py").write_text(
+        "import signal\ntry: signal.raise_signal(signal.SIGINT)\nexcept BaseException as e: kept = e"
+    )
+    code = (
+        f"import sys; sys.path.append({str(tmp_path)!r})\n"
+        "from multiverse_jax.console import exit_status\n"
+        "sys.exit(exit_status(lambda: __import__('hides')))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "Stopped.\n")
+
+
+def test_a_closed_pipe_needs_no_sigpipe(monkeypatch):
+    def closed():
+        raise BrokenPipeError
+
+    monkeypatch.delattr(signal, "SIGPIPE", raising=False)
+    assert exit_status(closed) == 141
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("lines", [1, 100_000])
+def test_a_full_standard_output_is_one_line(lines):
+    code = (
+        "import sys; from multiverse_jax.console import exit_status\n"
+        f"sys.exit(exit_status(lambda: print('row\\n' * {lines})))"
+    )
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([sys.executable, "-c", code], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 2
+    assert done.stderr == b"Error: Cannot write to standard output: No space left on device.\n"
