@@ -26,6 +26,10 @@ class Section(ConfigDict):
             with self.ignore_type():
                 super().__setitem__(key, field.rule.checked(name, value))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        object.__setattr__(self, "_prefix", state.get("_prefix", ""))
+
     def _field(self, key: str) -> Field | None:
         return COMMON_FIELDS.get(self._prefix + key)
 

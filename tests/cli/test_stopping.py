@@ -26,7 +26,7 @@ def test_ctrl_c_in_a_finaliser_is_not_lost(capsys):
 
 def test_ctrl_c_in_an_import_that_would_hide_it_stops_the_process(tmp_path):
     (tmp_path / "hides.py").write_text(
-        "import signal\ntry: signal.raise_signal(signal.SIGINT)\nexcept BaseException as e: kept = e"
+        "import signal\ntry: signal.raise_signal(signal.SIGINT)\nexcept BaseException as e: k = e"
     )
     code = (
         f"import sys; sys.path.append({str(tmp_path)!r})\n"
