@@ -153,9 +153,9 @@ class RunFolder:
     def append_metrics(self, record: dict[str, Any]) -> None:
         with (
             explain_os_errors(f"write {self.metrics_file}", DISK_REMEDY),
-            self.metrics_file.open("a") as file,
+            self.metrics_file.open("ab") as file,
         ):
-            file.write(_line(record))
+            file.write(_line(record).encode())
 
 
 def _line(record: Mapping[str, Any]) -> str:

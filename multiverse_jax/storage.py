@@ -21,7 +21,10 @@ logger = logging.getLogger(__name__)
 
 AnyPath = str | os.PathLike[str]
 
-DISK_REMEDY = "Free some space or mend the folder's permissions, then run the same command again."
+DISK_REMEDY = (
+    "Free some space, mend the permissions or close any program that has the file open, "
+    "then run the same command again."
+)
 # What network and cloud drives answer.
 _LOCKS_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 

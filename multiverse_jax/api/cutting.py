@@ -42,7 +42,7 @@ def cut(
     file = checked_output(output, [".safetensors"], model.files) if output else None
     if threshold is not None:
         threshold = rules.COSINE.checked("threshold", threshold)
-    items = listed_images(images)
+    items: Images = listed_images(images)
     if len(items) > MOST_IMAGES:
         rows = random.Random(0).sample(range(len(items)), MOST_IMAGES)
         items = np.asarray(items)[rows] if hasattr(items, "shape") else [items[n] for n in rows]

@@ -46,7 +46,7 @@ def _print_summary(arguments: argparse.Namespace, model: "mv.Model") -> None:
         return
     print("\nNext:")
     # Otherwise a folder whose name starts with a dash would be read as a flag.
-    words, config = [re.sub("^-", "./-", str(folder.path))], model.config
+    words, config = [re.sub("^-", "./-", folder.path.as_posix())], model.config
     words += [f"--trunk={config.model.name}"] * (":" in config.model.name)
     for command in ("predict {} IMAGES", "evaluate {}", "export {} --output=model.onnx"):
         print(f"  multiverse-jax {command.format(shlex.join(words))}")

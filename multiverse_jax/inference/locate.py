@@ -40,4 +40,4 @@ def open_model(name: AnyPath, trunk: type | str | None = None) -> Model:
         return pretrained.read_resnet(file)
     model = read_model(file, trunk)
     require_class(model.config.model.name)
-    return dataclasses.replace(model, folder=folder and folder.path.absolute())
+    return dataclasses.replace(model, folder=folder.path.absolute() if folder else None)

@@ -45,7 +45,7 @@ class Adapter(Trunk):
     ) -> jax.Array:
         with choosing(self.convolution):
             features = self.run(images, train)
-        shape = getattr(features, "shape", ())
+        shape: Any = getattr(features, "shape", ())
         if len(shape) != 2 or shape[0] != images.shape[0] or not shape[1]:
             raise UserError(
                 f"The trunk {self.module.__name__} must give features (N, D), but gives "
@@ -82,7 +82,7 @@ class NNXAdapter(Adapter):
         else:
             module = self._restore(nnx.eval_shape(lambda: create(jax.random.key(0))), train)
         module.train() if train else module.eval()
-        features = module(images, train)  # type: ignore[operator]
+        features = module(images, train)
         if train and self.is_mutable_collection("batch_stats"):
             self._store(module, "batch_stats")
         return features
@@ -98,7 +98,8 @@ class NNXAdapter(Adapter):
     @nn.nowrap
     def _restore(self, abstract: nnx.Module, train: bool) -> nnx.Module:
         """Its random streams start anew from the step's key, so a checkpoint needs none of them."""
-        graph, keys, counts, rest = nnx.split(abstract, nnx.RngKey, nnx.RngCount, ...)
+        graph, *states = nnx.split(abstract, nnx.RngKey, nnx.RngCount, ...)
+        keys, counts, rest = states
         stored: dict[tuple[str, ...], Any] = {}
         for collection in self.variables.values():
             stored |= traverse_util.flatten_dict(dict(collection))

@@ -8,7 +8,7 @@ import pytest
 import multiverse_jax as mv
 from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.layers import batch as batch_layers
-from multiverse_jax.training import capacity, plan
+from multiverse_jax.training import capacity, compiled
 from multiverse_jax.training.step import on_mesh, steps_per_call
 from tests.small_problem import make_problem
 
