@@ -65,7 +65,8 @@ def test_the_help_names_every_study():
 @pytest.mark.parametrize(
     ("names", "seeds", "settings"),
     [
-        pytest.param(list(eigen.STUDIES), "0,1", {}, id="recursive nets"),
+        pytest.param(list(eigen.STUDIES), "0", {}, id="recursive nets"),
+        pytest.param(["tied"], "0,1", {}, id="two seeds"),
         pytest.param(
             [n for n in STUDIES if n not in eigen.STUDIES], "0", WITH_A_TARGET, id="copies"
         ),

@@ -78,7 +78,7 @@ def tables(outcomes: Outcomes) -> list[Table]:
         for name, row in results.items()
         if row
     ]
-    header = "Network", *columns.values(), "The paper's first two"
+    header = "Network", *columns.values(), "The paper's error and accuracy"
     return [Table(header, body, EQUAL_UPDATES_NOTE)]
 
 
