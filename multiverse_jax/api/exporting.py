@@ -1,18 +1,18 @@
 """`export`."""
 
 import logging
-import os
 from typing import Any
 
 import numpy as np
 
 from multiverse_jax import exporting
-from multiverse_jax.api.models import AnyModel, as_model
+from multiverse_jax.api.evaluating import Data, labelled_images
+from multiverse_jax.api.models import AnyModel, as_model, training_data
 from multiverse_jax.data.dataset import Dataset, Split
-from multiverse_jax.data.image_files import expand
-from multiverse_jax.data.inputs import as_images, is_picture, is_pixel_array, refuse_unreadable
-from multiverse_jax.data.loading import load_dataset, load_labelled
+from multiverse_jax.data.inputs import as_images, refuse_unreadable
+from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.errors import UserError
+from multiverse_jax.inference.files import listed_images
 from multiverse_jax.inference.model import Images, Model
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
@@ -28,8 +28,8 @@ def export(
     path: AnyPath,
     *,
     int8: bool = False,
-    calibration: Images | AnyPath | None = None,
-    data: AnyPath | None = None,
+    calibration: Images | None = None,
+    data: Data | None = None,
     allow_loss: bool = False,
 ) -> exporting.Export:
     """Writes a model with one averaged copy of each layer, after running the file against it.
@@ -53,7 +53,7 @@ def export(
             "--calibration, --data and --allow-loss are for int8. Add --int8 (int8=True)."
         )
     model = as_model(model)
-    file = checked_output(path, exporting.FORMATS, model.files)
+    file = checked_output(path, exporting.FORMATS, model.files, exporting.may_replace)
     exporting.check_format(file, int8)
     if not int8:
         return exporting.export(model, file)
@@ -63,7 +63,7 @@ def export(
         own = _own_data(model)
         typical, others = _apart(own.train.images)
     else:
-        typical, others = (_decoded(part, model) for part in _apart(_listed(calibration)))
+        typical, others = (_decoded(part, model) for part in _apart(listed_images(calibration)))
         if data is None:
             own = _own_data_if_at_hand(model)
     if len(typical) < _FEW_CALIBRATED:
@@ -71,7 +71,7 @@ def export(
 
     compared: np.ndarray | Split
     if data is not None:
-        name, split = _labelled(model, data)
+        name, split = labelled_images(model, data)
         name, compared = "labelled" if name == "all" else name, split.spread(MOST_COMPARED)
     elif own and own.validation:
         name, compared = "validation", own.validation.spread(MOST_COMPARED)
@@ -83,28 +83,15 @@ def export(
     return result
 
 
-def _listed(images: Any) -> Any:
-    """An array as it is, and otherwise a list in which each folder is replaced by its images."""
-    if not is_pixel_array(images):
-        images = [images] if is_picture(images) else list(images)
-        if images and all(isinstance(item, str | os.PathLike) for item in images):
-            images = expand(images)
-    if not len(images):
-        raise UserError("There are no images to calibrate on. Give some hundred typical ones.")
-    return images
-
-
-def _apart(images: Any) -> tuple[Any, Any]:
+def _apart(images: Any) -> list[Any]:
     """A sample to calibrate on, and as many others. Only these are ever decoded."""
-    order = np.random.default_rng(0).permutation(len(images))
-    first, second = np.split(order[: 2 * MOST_CALIBRATED], [MOST_CALIBRATED])
-
-    def taken(rows: np.ndarray) -> Any:
-        return (
-            [images[i] for i in sorted(rows)] if isinstance(images, list) else images[np.sort(rows)]
-        )
-
-    return taken(first), taken(second)
+    if not len(images):
+        raise UserError("No images were given.")
+    order = np.random.default_rng(0).permutation(len(images))[: 2 * MOST_CALIBRATED]
+    parts = map(np.sort, np.split(order, [MOST_CALIBRATED]))
+    if isinstance(images, list):
+        return [[images[row] for row in rows] for rows in parts]
+    return [np.asarray(images)[rows] for rows in parts]
 
 
 def _decoded(images: Any, model: Model) -> np.ndarray:
@@ -118,7 +105,7 @@ def _decoded(images: Any, model: Model) -> np.ndarray:
 
 def _own_data(model: Model) -> Dataset:
     remedy = "Give typical images with --calibration=IMAGES (calibration=)."
-    config = model.config.data
+    config = training_data(model)
     if model.lineage.own_copy and not config.path:
         raise UserError(f"This model does not record where its training images are. {remedy}")
     try:
@@ -131,17 +118,11 @@ def _own_data(model: Model) -> Dataset:
 
 
 def _own_data_if_at_hand(model: Model) -> Dataset | None:
-    """With images given to calibrate on, nothing is downloaded for the sake of a figure."""
-    if not model.config.data.path:
+    """Only a run's is looked for, so that a zoo model's is not downloaded for one figure."""
+    if not model.folder or (model.lineage.own_copy and not training_data(model).path):
         return None
     try:
         return _own_data(model)
     except UserError:
         logger.warning("The run's data has moved or changed, so the error is not measured.")
         return None
-
-
-def _labelled(model: Model, data: AnyPath) -> tuple[str, Split]:
-    return load_labelled(
-        data, model.preprocessing, model.class_names, model.config.data, model.lineage
-    )

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from multiverse_jax.data.dataset import Split
 from multiverse_jax.errors import UserError
 from multiverse_jax.exporting import checking, costs, onnx, stablehlo, tflite
 from multiverse_jax.exporting.program import description, lowered
-from multiverse_jax.exporting.tflite.header import c_header
+from multiverse_jax.exporting.result import Export
+from multiverse_jax.exporting.tflite.header import c_header, is_own_header
 from multiverse_jax.inference import model_file
 from multiverse_jax.inference.model import Model
 from multiverse_jax.storage import replacing, write_atomically
@@ -18,22 +19,6 @@ from multiverse_jax.storage import replacing, write_atomically
 # The formats that are written from the lowered graph, and can be int8.
 _RUNTIMES: dict[str, Any] = {".onnx": onnx, ".tflite": tflite, ".h": tflite}
 FORMATS = (".safetensors", ".stablehlo", *_RUNTIMES)
-
-
-class Export(float):
-    """The largest difference from the model in a probability, or in an embedding for its size.
-
-    Attributes:
-        figures: All that was measured, with the keys that `export --json` gives.
-    """
-
-    figures: dict[str, Any]
-
-    @classmethod
-    def of(cls, file: Path, figures: dict[str, Any]) -> Self:
-        result = cls(figures["difference"])
-        result.figures = {"output": str(file), "bytes": file.stat().st_size, **figures}
-        return result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +44,13 @@ def check_format(file: Path, int8: bool) -> None:
         raise UserError(f"Only {', '.join(_RUNTIMES)} files can be int8, and not {file.name}.")
 
 
+def may_replace(file: Path) -> bool:
+    """A header could be the user's own source code."""
+    return file.suffix.lower() != ".h" or is_own_header(file)
+
+
 def export(model: Model, file: Path, int8: Int8 | None = None) -> Export:
     """Writes one averaged copy of each layer, after running it in its runtime against `model`."""
-    check_format(file, bool(int8))
     suffix = file.suffix.lower()
     if suffix not in _RUNTIMES:
         return _export_for_jax(model, file)
@@ -76,9 +65,8 @@ def export(model: Model, file: Path, int8: Int8 | None = None) -> Export:
         figures["calibration_images"] = len(int8.calibration)
     else:
         figures = checking.compare_float(run, model, file)
+    figures["model_bytes"] = len(content)
     figures |= {"multiply_adds": costs.multiply_adds(graph), "working_memory": memory}
-    if suffix == ".h":
-        figures["model_bytes"] = len(content)
     write_atomically(file, c_header(file.stem, content, about) if suffix == ".h" else content)
     return Export.of(file, figures)
 

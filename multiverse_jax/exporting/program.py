@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from multiverse_jax.exporting.graph import Graph
 from multiverse_jax.exporting.lowering import lower
 from multiverse_jax.inference.model import Model
+from multiverse_jax.layers.convolution import choosing
 from multiverse_jax.models.classifier import Classifier, for_any_backend
 
 # "probabilities" (N, classes) and "embeddings" (N, D).
@@ -34,7 +34,7 @@ def _applied(
         return {"probabilities": probabilities, "embeddings": embeddings}
 
     def run(images: jax.Array) -> Results:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), choosing("reference"):
             return classifier.apply(variables, images, method=results)  # type: ignore[return-value]
 
     return run
@@ -47,11 +47,6 @@ def lowered(model: Model) -> Graph:
         "probabilities": graph["probabilities"].then("softmax"),
         "embeddings": graph["embeddings"],
     }
-
-
-def any_batch(model: Model) -> jax.ShapeDtypeStruct:
-    shape = (*jax.export.symbolic_shape("batch"), *model.preprocessing.image_shape)
-    return jax.ShapeDtypeStruct(shape, np.uint8)
 
 
 def description(model: Model) -> dict[str, Any]:

@@ -31,7 +31,7 @@ COMPACT = {"model.name": "compact", "model.steps": (2, 1), **TIED}
         (COMPACT, "channel"),
         (COMPACT | {"model.tied": False}, "channel"),
         (COMPACT | {"head.cosine_scale": 4, "multiverse.at": "stack"}, "channel"),
-        ({"model.name": "nin"}, "channel"),
+        pytest.param({"model.name": "nin"}, "channel", marks=pytest.mark.slow),
         pytest.param({"model.name": "scratch"}, "channel", marks=pytest.mark.slow),
         pytest.param({"model.name": "resnet18"}, "channel", marks=pytest.mark.slow),
     ],

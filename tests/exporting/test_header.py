@@ -60,3 +60,13 @@ def test_a_header_lists_its_operators_and_refuses_one_that_micro_lacks(lowered):
     assert f"M_OPERATOR_COUNT {header.count('(resolver).')}\n" in header
     with pytest.raises(mv.UserError, match="GELU"):
         c_header("m", tflite.written(lowered(networks.activations)[0], {})[0], about)
+
+
+def test_only_a_header_that_was_exported_is_replaced(tmp_path):
+    model, file = random_model(TIED), tmp_path / "pins.h"
+    file.write_text("#define LED 13")
+    with pytest.raises(mv.UserError, match="would be lost"):
+        mv.export(model, file)
+    assert file.read_text() == "#define LED 13"
+    file.unlink()
+    assert mv.export(model, file) == mv.export(model, file)

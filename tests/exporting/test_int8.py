@@ -41,6 +41,17 @@ def test_a_folder_calibrates_as_its_pixels_do(tmp_path, photos, capsys):
     assert "int8_error" not in figures
 
 
+def test_a_run_calibrates_on_its_own_images_and_reports_its_validation_error(
+    tiny_run, tmp_path, capsys
+):
+    words = ["export", str(tiny_run.folder.path), f"--output={tmp_path / 'm.onnx'}", "--int8"]
+    assert main(words) == 0
+    printed, result = capsys.readouterr().out, tiny_run.result()
+    assert f"Calibrated on   {result['train_examples']} images" in printed
+    assert f"{result['validation_examples']} validation images" in printed
+    assert f"and {result['validation_error']:.2%} in float" in printed
+
+
 def test_a_large_loss_is_refused_unless_allowed(tmp_path):
     """Grey images give narrow ranges, and the labelled ones overflow them."""
     model, file = (
@@ -85,7 +96,7 @@ def test_each_limit_is_where_it_is_said_to_be(tmp_path, changed, labelled, messa
         ("m.stablehlo", {"int8": True, "calibration": VARIED}, "can be int8"),
         ("m.onnx", {"calibration": VARIED}, "Add --int8"),
         ("m.onnx", {"int8": True}, "--calibration"),
-        ("m.onnx", {"int8": True, "calibration": []}, "no images"),
+        ("m.onnx", {"int8": True, "calibration": []}, "No images"),
         ("m.onnx", {"int8": True, "calibration": "missing.png"}, "missing.png"),
     ],
 )

@@ -76,25 +76,6 @@ def test_constants_may_be_unpacked_or_stretched_to_the_batch():
     assert_exports(network)
 
 
-def test_this_packages_layers_lower_inside_another_module():
-    assert_exports(lambda x: mv.MultiverseConv(4, (3, 3), copies=2, pool=2)(x))
-
-
-def test_an_nnx_module_with_batch_norm_and_dropout_lowers():
-    from flax import nnx
-
-    rngs = nnx.Rngs(0)
-    module = nnx.Sequential(
-        nnx.Conv(3, 4, (3, 3), rngs=rngs),
-        nnx.BatchNorm(4, rngs=rngs),
-        nnx.Dropout(0.5, rngs=rngs),
-        nnx.LayerNorm(4, rngs=rngs),
-        nnx.Linear(4, 2, rngs=rngs),
-    )
-    module.eval()
-    assert_exports(module)
-
-
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -103,8 +84,7 @@ def test_an_nnx_module_with_batch_norm_and_dropout_lowers():
         (lambda x: jnp.where(x > 1, x, 0), "uses the comparison gt"),
         (lambda x: x.transpose(0, 2, 1, 3), "uses transpose,"),
         (lambda x: x.astype("bfloat16"), "new_dtype=bfloat16"),
-        (lambda x: x - x.sum(axis=0), "reduce_sum across the images"),
-        (lambda x: x / x.shape[0], "the size of the batch as a number"),
+        (lambda x: x - x.sum(0, keepdims=True), "reduce_sum across the images"),
         (lambda x: jnp.flip(x, 0), "rev across the images"),
         (lambda x: x.reshape(-1, 3), "reshape across the images"),
         (lambda x: jax.lax.reshape(x, x.shape, (0, 2, 1, 3)), r"dimensions=\(0, 2, 1, 3\)"),

@@ -13,6 +13,9 @@ from multiverse_jax.exporting.lowering.primitives import PRIMITIVES, Unsupported
 
 # A `Node` if it depends on the images, and otherwise an array.
 Value = Any
+# The size of the batch that is traced. It is one that a layer's own sizes seldom have, so that the
+# first axis of each value shows whether the images are still apart.
+BATCH = 11
 
 # Primitives that only wrap another program, and the parameter that holds it. Their other
 # parameters say how to compile or differentiate it.
@@ -30,100 +33,87 @@ _ABOUT_COMPUTING = ("sharding", "out_sharding", "precision", "accuracy", "weak_t
 def traced(program: Any) -> list[Node]:
     """The outputs of a program whose one input is a batch of images."""
     (images,) = program.in_avals
-    outputs = _Walk(images.shape[0]).through(program, [Node("input", (), (1, *images.shape[1:]))])
+    outputs = _through(program, [Node("input", (), (1, *images.shape[1:]))])
     if not all(isinstance(output, Node) for output in outputs):
         raise refusal("an output that does not depend on the images")
     return outputs
 
 
-class _Walk:
-    def __init__(self, batch: Any) -> None:
-        self.batch = batch
+def _through(program: Any, inputs: Sequence[Value]) -> list[Value]:
+    jaxpr = getattr(program, "jaxpr", program)
+    given = [*getattr(program, "consts", ()), *inputs]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
-    def through(self, program: Any, inputs: Sequence[Value]) -> list[Value]:
-        jaxpr = getattr(program, "jaxpr", program)
-        given = [*getattr(program, "consts", ()), *inputs]
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+    def read(atom: Any) -> Value:
+        return values[atom] if isinstance(atom, Var) else np.asarray(atom.val, atom.aval.dtype)
 
-        def read(atom: Any) -> Value:
-            return values[atom] if isinstance(atom, Var) else np.asarray(atom.val, atom.aval.dtype)
-
-        for equation in _needed(jaxpr):
-            results = self._equation(equation, [read(atom) for atom in equation.invars])
-            values.update(zip(equation.outvars, results, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
-
-    def _equation(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
-        name = equation.primitive.name
-        if name in _CALLS:
-            return self.through(equation.params[_CALLS[name]], inputs)
-        if name == "scan":
-            return self._unrolled(equation, inputs)
-        if any(isinstance(value, Node) for value in inputs):
-            results = self._operator(equation, inputs)
-        else:
-            results = _computed(equation, inputs)
-        return list(results) if equation.primitive.multiple_results else [results]
-
-    def _unrolled(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
-        """A scan's inputs are shared, carried, then stacked. Only the stacked have an axis more."""
-        body, steps = equation.params["jaxpr"], range(equation.params["length"])
-
-        def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-            return sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
-
-        end = unstacked(equation.invars, body.in_avals)
-        count = unstacked(equation.outvars, body.out_avals)
-        shared, carried, stacked = inputs[: end - count], inputs[end - count : end], inputs[end:]
-        if count < len(equation.outvars) or any(isinstance(value, Node) for value in stacked):
-            raise refusal("a scan that stacks its results or runs along the images")
-        for step in reversed(steps) if equation.params["reverse"] else steps:
-            carried = self.through(body, [*shared, *carried, *(x[step] for x in stacked)])
-        return carried
-
-    def _operator(self, equation: JaxprEqn, inputs: list[Value]) -> Any:
-        name = equation.primitive.name
-        if name not in PRIMITIVES:
-            raise refusal(name)
-        convert = PRIMITIVES[name]
-        read = inspect.signature(convert).parameters
-        for key, value in equation.params.items():
-            if key not in read and key not in _ABOUT_COMPUTING and value is not None:
-                raise refusal(f"{name} with {key}={value}")
-        results: list[Any] = [var.aval for var in equation.outvars]
-        if any(result.shape[:1] != (self.batch,) for result in results):
-            raise refusal(f"{name} across the images of a batch")
-        shape = (1, *results[0].shape[1:])
-        if not all(isinstance(size, int) for size in shape):
-            raise refusal(f"{name} across the images of a batch")
-        # A kernel has no batch.
-        if name not in ("conv_general_dilated", "dot_general"):
-            inputs = [self._as_node(value, len(shape), name) for value in inputs]
-        params = {key: value for key, value in equation.params.items() if key in read}
-        try:
-            return convert(shape, *inputs, **params)
-        except UnsupportedError as error:
-            raise refusal(f"{name} {error}") from None
-
-    def _as_node(self, value: Value, rank: int, name: str) -> Node:
-        if isinstance(value, Node):
-            return value
-        array = np.array(value, ndmin=rank)
-        if len(array) > 1 and (array != array[:1]).any():
-            raise refusal(f"{name} across the images of a batch")
-        # What was only stretched is a single number again, which other steps look for.
-        return constant(array.flat[0] if (array == array.flat[0]).all() else array[:1], rank)
+    for equation in _needed(jaxpr):
+        results = _equation(equation, [read(atom) for atom in equation.invars])
+        values.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
 
 
-def _computed(equation: JaxprEqn, inputs: list[Value]) -> Any:
-    name, params = equation.primitive.name, dict(equation.params)
-    shapes = [var.aval.shape for var in equation.outvars]  # type: ignore[attr-defined]
-    if name == "dim_as_value":
-        raise refusal("the size of the batch as a number")
-    for key in ("shape", "new_sizes"):
-        if key in params:
-            params[key] = tuple(size if isinstance(size, int) else 1 for size in shapes[0])
-    return equation.primitive.bind(*map(jnp.asarray, inputs), **params)
+def _equation(equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+    name = equation.primitive.name
+    if name in _CALLS:
+        return _through(equation.params[_CALLS[name]], inputs)
+    if name == "scan":
+        return _unrolled(equation, inputs)
+    if any(isinstance(value, Node) for value in inputs):
+        results = _operator(equation, inputs)
+    else:
+        results = equation.primitive.bind(*map(jnp.asarray, inputs), **equation.params)
+    return list(results) if equation.primitive.multiple_results else [results]
+
+
+def _unrolled(equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+    """A scan's inputs are shared, carried, then stacked. Only the stacked have an axis more."""
+    body, steps = equation.params["jaxpr"], range(equation.params["length"])
+
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.ndim for a, b in zip(outer, inner, strict=True))
+
+    end = unstacked(equation.invars, body.in_avals)
+    count = unstacked(equation.outvars, body.out_avals)
+    shared, carried, stacked = inputs[: end - count], inputs[end - count : end], inputs[end:]
+    if count < len(equation.outvars) or any(isinstance(value, Node) for value in stacked):
+        raise refusal("a scan that stacks its results or runs along the images")
+    for step in reversed(steps) if equation.params["reverse"] else steps:
+        carried = _through(body, [*shared, *carried, *(x[step] for x in stacked)])
+    return carried
+
+
+def _operator(equation: JaxprEqn, inputs: list[Value]) -> Any:
+    name = equation.primitive.name
+    if name not in PRIMITIVES:
+        raise refusal(name)
+    convert = PRIMITIVES[name]
+    read = inspect.signature(convert).parameters
+    for key, value in equation.params.items():
+        if key not in read and key not in _ABOUT_COMPUTING and value is not None:
+            raise refusal(f"{name} with {key}={value}")
+    results: list[Any] = [var.aval for var in equation.outvars]
+    if any(result.shape[:1] != (BATCH,) for result in results):
+        raise refusal(f"{name} across the images of a batch")
+    shape = (1, *results[0].shape[1:])
+    # A kernel has no batch.
+    if name not in ("conv_general_dilated", "dot_general"):
+        inputs = [_as_node(value, len(shape), name) for value in inputs]
+    params = {key: value for key, value in equation.params.items() if key in read}
+    try:
+        return convert(shape, *inputs, **params)
+    except UnsupportedError as error:
+        raise refusal(f"{name} {error}") from None
+
+
+def _as_node(value: Value, rank: int, name: str) -> Node:
+    if isinstance(value, Node):
+        return value
+    array = np.array(value, ndmin=rank)
+    if len(array) > 1 and (array != array[:1]).any():
+        raise refusal(f"{name} across the images of a batch")
+    # What was only stretched is a single number again, which other steps look for.
+    return constant(array.flat[0] if (array == array.flat[0]).all() else array[:1], rank)
 
 
 def _needed(jaxpr: Any) -> list[JaxprEqn]:

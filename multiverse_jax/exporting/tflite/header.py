@@ -4,6 +4,7 @@ import json
 import re
 import string
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from multiverse_jax.errors import UserError
@@ -12,8 +13,9 @@ _BYTES_A_LINE = 16
 # Not the question mark, since C reads "??/" as a backslash.
 _PLAIN = frozenset((string.ascii_letters + string.digits + " _-+.,:()[]{}'").encode())
 
+_FIRST_LINE = "/* A model for TFLite Micro, written by multiverse_jax. */"
 _HEADER = """\
-/* A model for TFLite Micro, written by multiverse_jax. */
+{first_line}
 #ifndef {NAME}_TFLITE_H
 #define {NAME}_TFLITE_H
 
@@ -57,6 +59,7 @@ def c_header(stem: str, content: bytes, about: Mapping[str, Any]) -> bytes:
     methods = _resolver_methods(content)
     lines = (content[i : i + _BYTES_A_LINE] for i in range(0, len(content), _BYTES_A_LINE))
     return _HEADER.format(
+        first_line=_FIRST_LINE,
         name=name,
         NAME=name.upper(),
         **{side: about["preprocessing"][side] for side in ("height", "width", "channels")},
@@ -69,6 +72,11 @@ def c_header(stem: str, content: bytes, about: Mapping[str, Any]) -> bytes:
         size=len(content),
         content="".join(f"  0x{line.hex(',').replace(',', ', 0x')},\n" for line in lines),
     ).encode()
+
+
+def is_own_header(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.read(len(_FIRST_LINE)) == _FIRST_LINE.encode()
 
 
 def _literal(text: str) -> str:
