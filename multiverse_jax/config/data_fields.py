@@ -15,8 +15,12 @@ def _data_name(value: Any) -> str:
 
 
 def _pixel_range(value: Any) -> tuple[int, int]:
-    ends = re.findall(r"[^\s,()\[\]-]+", value) if isinstance(value, str) else value
-    if not isinstance(ends, list | tuple) or str(value).startswith("-"):
+    ends = (
+        re.findall(r"[^\s,()\[\]]+", re.sub(r"(?<=\d)-", ",", value))
+        if isinstance(value, str)
+        else value
+    )
+    if not isinstance(ends, list | tuple):
         raise ValueError(value)
     low, high = map(whole(*FULL_RANGE).convert, ends)
     if low >= high:

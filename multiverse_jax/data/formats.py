@@ -69,6 +69,8 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
                 # Given a path, Pillow maps an uncompressed TIFF, and then turns it wrongly.
                 file = stack.enter_context(as_file(picture))
                 image = stack.enter_context(Image.open(file, formats=readable_formats()))
+                if image.width * image.height > MAX_PIXELS:
+                    raise ValueError(_too_large())
             _check(image)
             yield image
     except Image.DecompressionBombError as error:
@@ -96,8 +98,6 @@ def _check(image: Image.Image) -> None:
     """Refuses what Pillow would fail on obscurely, or would misread."""
     if getattr(image, "tile", None) and getattr(image, "fp", None) is None:
         raise ValueError("its file was closed before it was read; call .load() while it is open")
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(_too_large())
     if not image.width * image.height:
         raise ValueError("it has no pixels")
     if image.mode == "F" or (image.mode == "I" and image.format in (None, "TIFF")):

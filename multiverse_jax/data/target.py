@@ -13,7 +13,7 @@ from multiverse_jax.data.pairs import NamedPair, Photo
 from multiverse_jax.data.sources.named_files import plain
 from multiverse_jax.data.sources.source import Listing, Source
 from multiverse_jax.data.splitting import evaluation_part
-from multiverse_jax.errors import UserError, listed
+from multiverse_jax.errors import UserError, listed, printable
 
 # Public sets have a few duplicates under different labels, which must not stop a run.
 _TOLERATED_DUPLICATES = 0.05
@@ -59,8 +59,9 @@ def target_of_pairs(
         name, number = photo
         found = rows_of.get(photo, [])
         if not found:
+            wanted = printable(f"{name}/{name}_{number:04}.jpg")
             raise UserError(
-                f"Line {line} of {file} needs {name}/{name}_{number:04}.jpg, which is not in "
+                f"Line {line} of {file} needs {wanted}, which is not in "
                 f"{source.name}. Restore it: leaving the pair out would shift the folds."
             )
         if len(found) > 1:

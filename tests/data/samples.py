@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from multiverse_jax.config import make_config
+from multiverse_jax.data.loading import load_dataset
 
 
 def data_config(path="", name="custom", **fields):
@@ -83,3 +84,18 @@ def write_archive(path, files):
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return path
+
+
+def write_images(folder, names, shape=(4, 4, 3)):
+    """A different image under each name, in a format whose bytes no library version changes."""
+    for name, image in zip(names, pixels(len(names), shape), strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / name, "PPM")
+
+
+def load_path(path, **fields):
+    return load_dataset(data_config(path, **fields))
+
+
+def sizes_of(dataset):
+    return tuple(len(split or ()) for split in (dataset.train, dataset.validation, dataset.test))

@@ -1,4 +1,5 @@
 import errno
+import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from multiverse_jax.data import entries
+from multiverse_jax.data import cache, entries
 from multiverse_jax.data.cache import cache_root, cached_folder
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.errors import UserError
@@ -61,3 +62,42 @@ def test_rivals_build_an_entry_once(tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(cached_folder, [tmp_path / "entry"] * 3, [build] * 3)) == [1, 1, 1]
+
+
+def flip_a_bit(file, place=-9):
+    """As a failing disk would: the size and the time stay."""
+    stat, content = file.stat(), bytearray(file.read_bytes())
+    content[place] ^= 1
+    file.write_bytes(content)
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+
+@pytest.mark.parametrize("always_checked", [0, 1 << 20])
+@pytest.mark.parametrize("name", ["train-images.npy", "train-labels.npy", "manifest.json"])
+def test_a_damaged_entry_of_the_right_size_is_made_again(monkeypatch, caplog, name, always_checked):
+    monkeypatch.setattr(cache, "_ALWAYS_CHECKED_BYTES", always_checked)
+    load_dataset(data_config(), samples.arrays())
+    (file,) = cache_root().glob(f"decoded/*/{name}")
+    whole = file.read_bytes()
+    # Longer than a tick of the file system's clock.
+    time.sleep(0.02)
+    flip_a_bit(file, whole.index(b'"mean": [0.') + 12 if "json" in name else -9)
+    load_dataset(data_config(), samples.arrays())
+    assert file.read_bytes() == whole
+    assert "made again" in caplog.text
+
+
+def test_a_large_entry_is_read_again_only_when_it_is_due(tmp_path, monkeypatch):
+    read, checksum, now = [], cache._checksum, time.time()
+    monkeypatch.setattr(cache, "_ALWAYS_CHECKED_BYTES", 0)
+    monkeypatch.setattr(cache, "_checksum", lambda file: read.append(file) or checksum(file))
+    for days, reads in ((0, 1), (0, 1), (8, 2), (8, 2)):
+        monkeypatch.setattr(time, "time", lambda days=days: now + days * 86400)
+        cached_folder(tmp_path / "entry", lambda folder: (folder / "file").write_text("x"))
+        assert len(read) == reads
+
+
+def test_a_download_of_the_first_release_is_kept(tmp_path):
+    (tmp_path / "file").write_text("abc")
+    (tmp_path / "manifest.json").write_text('{"sizes": {"file": 3}, "content": 7}')
+    assert cached_folder(tmp_path, pytest.fail) == 7

@@ -1,4 +1,6 @@
 import pickle
+import types
+import zipfile
 
 import numpy as np
 import pytest
@@ -164,3 +166,39 @@ def test_mixed_sizes_and_numbered_folders(tmp_path):
 def test_wrong_paths(tmp_path, name, path, message):
     with pytest.raises(UserError, match=message):
         load(tmp_path / path, name)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["cat", float("nan"), "dog"], "missing"),
+        (np.array(["cat", None, "dog"], object), "missing"),
+        ([0, float("nan"), 1], "label nan"),
+        ([b"\xe8", b"\xe9", b"a"], "not UTF-8"),
+    ],
+)
+def test_missing_and_garbled_labels_are_no_classes(labels, message):
+    with pytest.raises(UserError, match=message):
+        load_dataset(data_config(), {"x_train": samples.pixels(3), "y_train": labels})
+
+
+def test_other_names_of_arrays_are_understood_or_told(tmp_path, caplog):
+    data = samples.arrays()
+    names = {f"{key[2:]}_{'images' if 'x' in key else 'labels'}": x for key, x in data.items()}
+    np.savez(tmp_path / "a.npz", **names, x_tset=data["x_test"])
+    for _ in ("decoded", "from the cache"):
+        caplog.clear()
+        assert_holds(load(tmp_path / "a.npz"), data)
+        assert "x_tset" in caplog.text
+
+
+def test_an_npz_that_claims_more_than_memory(tmp_path, monkeypatch):
+    header = {"descr": "|u1", "fortran_order": False, "shape": (10**9, 64, 64, 3)}
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("x_train.npy", "w") as x:
+        np.lib.format.write_array_header_1_0(x, header)
+    with pytest.raises(UserError, match="claims 12,288,000,000,000 bytes"):
+        load(tmp_path / "a.npz")
+    np.savez_compressed(tmp_path / "b.npz", **samples.arrays())
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(available=1000))
+    with pytest.raises(UserError, match="GB of memory"):
+        load(tmp_path / "b.npz")

@@ -13,11 +13,11 @@ from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.cifar import ARCHIVES, find_cifar
 from multiverse_jax.data.sources.digits import digits_source
 from multiverse_jax.data.sources.download import TFDS_NAMES, download
-from multiverse_jax.data.sources.folder import folder_source, has_split_folders
+from multiverse_jax.data.sources.folders import folder_source, has_split_folders
 from multiverse_jax.data.sources.npz import npz_source
 from multiverse_jax.data.sources.source import Hints, Source
 from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_source
-from multiverse_jax.data.sources.table import TABLE_SUFFIXES, table_source
+from multiverse_jax.data.sources.tables import TABLE_SUFFIXES, table_source
 from multiverse_jax.data.sources.tfds import find_prepared, prepare
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.storage import user_path

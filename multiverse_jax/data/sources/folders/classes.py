@@ -5,8 +5,8 @@ import logging
 import os
 from collections.abc import Mapping
 
+from multiverse_jax.data.sources.folders.tree import Folder, look_like_splits, names_a_kind_of_file
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, words_of
-from multiverse_jax.data.sources.tree import Folder, look_like_splits, names_a_kind_of_file
 from multiverse_jax.errors import UserError, listed, printable
 
 logger = logging.getLogger(__name__)

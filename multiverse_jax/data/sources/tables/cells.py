@@ -10,7 +10,7 @@ from pathlib import Path
 
 from multiverse_jax.data.image_files import has_image_suffix
 from multiverse_jax.data.sources.named_files import plain
-from multiverse_jax.data.sources.table_files import FileFinder
+from multiverse_jax.data.sources.tables.files import FileFinder
 from multiverse_jax.data.text_files import read_text
 from multiverse_jax.errors import UserError
 

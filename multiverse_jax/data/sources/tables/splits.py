@@ -4,13 +4,13 @@ import collections
 from collections.abc import Sequence
 
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, split_in, words_of
-from multiverse_jax.data.sources.table_cells import HEADINGS, Table
-from multiverse_jax.data.sources.table_columns import is_binary, named_column, the_one, truth
+from multiverse_jax.data.sources.tables.cells import HEADINGS, Table
+from multiverse_jax.data.sources.tables.columns import is_binary, named_column, the_one, truth
 
-_NO_COLUMN = "none"
+NO_COLUMN = "none"
 # With these, a heading such as is_valid says only which split it marks; test_result says more.
 _FILLERS = frozenset({"is", "in", "for", "set", "split", "data", "image", "img"})
-_OR_IGNORE = f"or ignore the column with --config.data.split_column={_NO_COLUMN}"
+_OR_IGNORE = f"or ignore the column with --config.data.split_column={NO_COLUMN}"
 
 
 def flag_columns(table: Table, free: Sequence[int]) -> list[int]:
@@ -26,15 +26,15 @@ def flag_columns(table: Table, free: Sequence[int]) -> list[int]:
     return list(filter(is_flag, free))
 
 
-def split_columns(table: Table, free: Sequence[int], hints: Hints) -> list[int]:
+def named_split_column(table: Table, hints: Hints) -> list[int]:
+    return [] if hints.split_column.lower() == NO_COLUMN else named_column(table, "split", hints)
+
+
+def split_columns(table: Table, free: Sequence[int]) -> list[int]:
     """One column with the names of splits, or any number of flags, or none."""
-    if hints.split_column.lower() == _NO_COLUMN:
-        return []
-    found = (
-        named_column(table, "split", hints)
-        or [column for column in free if table.key(column) == "split"]
-        or [column for column in free if _names_splits(table, column)]
-    )
+    found = [column for column in free if table.key(column) == "split"] or [
+        column for column in free if _names_splits(table, column)
+    ]
     return [the_one(table, "split", found)] if found else flag_columns(table, free)
 
 

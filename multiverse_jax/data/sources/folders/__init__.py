@@ -8,17 +8,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from multiverse_jax.data.image_files import NOT_IMAGES, UNREADABLE, LeftOut, walk
-from multiverse_jax.data.sources.class_folders import (
+from multiverse_jax.data.sources.folders.classes import (
     ClassFolders,
     class_folders,
     warn_of_other_depths,
     why_not_classes,
 )
+from multiverse_jax.data.sources.folders.tree import Folder, split_folders, unwrapped
 from multiverse_jax.data.sources.named_files import class_name, files_source, refuse_merged_folders
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source
-from multiverse_jax.data.sources.table import tables_source
-from multiverse_jax.data.sources.table_cells import NoLabelsError
-from multiverse_jax.data.sources.tree import Folder, split_folders, unwrapped
+from multiverse_jax.data.sources.tables import tables_source
+from multiverse_jax.data.sources.tables.cells import NoLabelsError
 from multiverse_jax.errors import UserError, listed, printable
 
 _TABLE_SUFFIXES = (".csv", ".tsv", "metadata.jsonl")

@@ -8,14 +8,14 @@ import numpy as np
 
 from multiverse_jax.data.sources.named_files import NO_LABEL, class_name
 from multiverse_jax.data.sources.source import Hints
-from multiverse_jax.data.sources.table_cells import (
+from multiverse_jax.data.sources.tables.cells import (
     HEADINGS,
     ROWS_SAMPLED,
     NoLabelsError,
     Table,
     key_of,
 )
-from multiverse_jax.data.sources.table_files import FileFinder
+from multiverse_jax.data.sources.tables.files import FileFinder
 from multiverse_jax.errors import UserError, listed
 
 # Spreadsheets save TRUE and FALSE in their user's language.
@@ -124,6 +124,7 @@ def label_columns_among(
     """Where no heading tells, the label is the only column, or one-hot block, that groups rows."""
     rows = len(table.lines)
     groups = {column: len(set(table.columns[column])) for column in free}
+    free = [column for column in free if table.key(column) != "split"]
     found = [column for column in free if 1 < groups[column] < rows]
     if one_hot:
         # Sizes and dates vary far more than labels do.

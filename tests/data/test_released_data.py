@@ -1,0 +1,55 @@
+"""Runs resume only if their data keeps its digest. Release 0.1.0 gave the values here."""
+
+import hashlib
+from pathlib import Path
+
+import pytest
+
+from multiverse_jax.data.loading import load_dataset
+from multiverse_jax.data.preprocessing import Preprocessing
+from tests.data import samples
+
+CASES = {
+    "folder": {"path": "set/train", "image_size": 3, "crop": 0.8},
+    "splits": {"path": "set", "train_limit": 9},
+    "table": {"path": "labels.csv", "target_classes": ("2", "3")},
+    "pairs": {"path": "set/train", "target_path": "people", "pairs": "pairs.txt"},
+    "arrays": {"channels": 1},
+}
+# The start of the digest, of the lineage's fingerprint, and of a hash of the train hashes.
+RELEASED = {
+    "folder": ("67daea2055", "33c26dc19c", "80a7477803"),
+    "splits": ("9277e57e65", "0ccc50bb94", "8b12b578ef"),
+    "table": ("d5ae31ca5d", "877315b266", "33b1c1c934"),
+    "pairs": ("c827dff096", "33c26dc19c", "f7546afec4"),
+    "arrays": ("62f7e72e4f", "ef77028011", "580998440c"),
+}
+
+
+def identity(case):
+    """Of data that is written into the working folder."""
+    files = [f"set/{s}/{n % 4}/{n}.png" for s in ("train", "Test") for n in range(24)]
+    photos = [f"people/{name}/{name}_000{n}.png" for name in "AB" for n in (1, 2)]
+    samples.write_images(Path(), files + photos, (4, 6, 3))
+    Path("labels.csv").write_text(
+        "file;class\n" + "".join(f"{f};{f.split('/')[2]}\n" for f in files)
+    )
+    Path("pairs.txt").write_text("A 1 2\nB 1 2\nA 1 B 1\nA 2 B 2\n")
+    arrays = samples.arrays() if case == "arrays" else None
+    dataset = load_dataset(samples.data_config(**CASES[case]), arrays)
+    hashes = hashlib.sha256(dataset.train_hashes.tobytes()).hexdigest()
+    return dataset.digest[:10], dataset.lineage.fingerprint[:10], hashes[:10]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_unchanged_data_keeps_its_identity(tmp_path, monkeypatch, case):
+    monkeypatch.chdir(tmp_path)
+    assert identity(case) == RELEASED[case]
+
+
+def test_preprocessing_keeps_the_text_that_identifies_fine_tuned_runs():
+    assert repr(Preprocessing(8, 6, 1)) == (
+        "Preprocessing(height=8, width=6, channels=1, crop=1.0, standardize='channel', "
+        "mean=(0.0,), std=(1.0,))"
+    )
+    assert "fit='pad'" in repr(Preprocessing(8, 6, 1, fit="pad"))
