@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 import jax
 
 from multiverse_jax.errors import UserError
+from multiverse_jax.layers.convolution.depthwise import grouped, shifted_maps
 from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
 from multiverse_jax.layers.convolution.shifted import shifted_rows
@@ -45,15 +46,20 @@ def convolve(
     return fastest_path(jax.default_backend(), x.shape, kernel.shape, pool)(x, kernel, pool)
 
 
+def convolve_depthwise(x: jax.Array, kernel: jax.Array, stride: int, convolution: str) -> jax.Array:
+    """An evenly padded convolution of each map of (N, H, W, C) with its own filter."""
+    plain = wants_reference(convolution) or not _can_tune(jax.default_backend(), x.shape)
+    return (grouped if plain else shifted_maps)(x, kernel, stride)
+
+
 def fastest_path(
     backend: str, shape: tuple[int, ...], kernel_shape: tuple[int, ...], pool: int
 ) -> ConvolutionPath:
     """The path for maps of `shape` on a backend."""
     height, width, channels, _ = kernel_shape
-    # The tuned paths plan their work from sizes, which an export may leave symbolic.
-    if backend != "cpu" or not all(isinstance(size, int) for size in shape):
+    if not _can_tune(backend, shape):
         return reference
-    # They also need some output, and count the values of all patches in 32 bits.
+    # The tuned paths also need some output, and count the values of all patches in 32 bits.
     padded = shape[0] * (shape[1] + height) * (shape[2] + width) * channels
     if min(shape[1:3]) < pool or not 0 < padded * width < 2**31:
         return reference
@@ -64,3 +70,8 @@ def fastest_path(
     if height == width and height in (3, 5) and relative_cost(shape, kernel_shape) < 1:
         return winograd
     return shifted_rows if shape[1] * shape[2] >= 32 * 32 and channels > 1 else direct
+
+
+def _can_tune(backend: str, shape: tuple[int, ...]) -> bool:
+    """The tuned paths plan their work from sizes, which an export may leave symbolic."""
+    return backend == "cpu" and all(isinstance(size, int) for size in shape)
