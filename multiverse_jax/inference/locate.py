@@ -15,14 +15,14 @@ from multiverse_jax.storage import AnyPath, user_path
 
 
 def open_model(name: AnyPath, trunk: type | str | None = None) -> Model:
-    """A run folder, a model file, a zoo name, or ResNet-18 weights as a file or `hf:REPOSITORY`."""
+    """A run folder, a model file, a zoo name, or timm's weights as a file or `hf:REPOSITORY`."""
     if not isinstance(name, str | os.PathLike):
         raise UserError(
             f"The model comes first, and must be a Model, a path or a zoo name, not "
             f"{type(name).__name__}."
         )
     if (text := os.fspath(name)).startswith(HUB_PREFIX):
-        return pretrained.read_resnet(pretrained.download(text.removeprefix(HUB_PREFIX)))
+        return pretrained.read_pretrained(pretrained.download(text.removeprefix(HUB_PREFIX)))
     file = zoo.find(name) or user_path(name)
     remedy = f"Give a run folder, a model file or a zoo name ({', '.join(zoo.cards())})."
     with explain_os_errors(f"read {file}", remedy):
@@ -36,8 +36,8 @@ def open_model(name: AnyPath, trunk: type | str | None = None) -> Model:
         file.stat()
     if file.suffix.lower() in (".onnx", ".stablehlo", ".tflite", ".h"):
         raise UserError(f"{file} is for other runtimes. Give a run folder or a .safetensors file.")
-    if pretrained.holds_resnet(file):
-        return pretrained.read_resnet(file)
+    if pretrained.holds_pytorch_weights(file):
+        return pretrained.read_pretrained(file)
     model = read_model(file, trunk)
     require_class(model.config.model.name)
     return dataclasses.replace(model, folder=folder.path.absolute() if folder else None)

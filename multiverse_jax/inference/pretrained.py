@@ -1,34 +1,35 @@
-"""ResNet-18 weights in the layout of timm and torchvision, read as a `Model` without PyTorch."""
+"""Weights in the layout of timm, read as a `Model` without PyTorch."""
 
+import contextlib
+import dataclasses
+import json
 import logging
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import jax
-import numpy as np
 import safetensors
 import safetensors.numpy
-from flax import traverse_util
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import Model
-from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.models.classifier import build_model, variable_shapes
-from multiverse_jax.models.resnet import BLOCKS
+from multiverse_jax.models.mobilenet import MobileNet
+from multiverse_jax.models.timm_layouts import LAYOUTS, Layout
 
 logger = logging.getLogger(__name__)
 
 IMAGENET = Preprocessing(224, 224, 3, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 _WEIGHTS_FILE = "model.safetensors"
+_DESCRIPTION_FILE = "config.json"
 
 
 def download(repository: str) -> Path:
     """The weights of a repository on the Hugging Face hub, from its cache if they are there."""
     remedy = f"Or give its {_WEIGHTS_FILE} as --config.finetune.model=FILE."
     try:
-        import huggingface_hub
+        import huggingface_hub.errors
     except ImportError:
         raise UserError(
             f"Downloading {repository} needs the pretrained extra "
@@ -39,54 +40,72 @@ def download(repository: str) -> Path:
         if isinstance(cached, str):
             return Path(cached)
         logger.info("Downloading %s from the Hugging Face hub.", repository)
+        with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
+            huggingface_hub.hf_hub_download(repository, _DESCRIPTION_FILE)
         return Path(huggingface_hub.hf_hub_download(repository, _WEIGHTS_FILE))
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
         reason = str(error).strip().partition("\n")[0]
         raise UserError(f"Cannot download {repository}: {reason}\nTry again. {remedy}") from error
 
 
-def holds_resnet(path: Path) -> bool:
+def holds_pytorch_weights(path: Path) -> bool:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            return "layer1.0.conv1.weight" in set(file.keys())
+            return any(name.endswith(".weight") for name in list(file.keys()))
     except (safetensors.SafetensorError, OSError):
         return False
 
 
-def read_resnet(path: Path) -> Model:
-    config = checked_config({"model.name": "resnet18"})
+def read_pretrained(path: Path) -> Model:
+    """The whole network, with its own classes under their numbers."""
+    description = _description(path)
     try:
         tensors = safetensors.numpy.load_file(path)
-        classes = len(tensors["fc.bias"])
-        if "layer1.2.conv1.weight" in tensors:
-            raise ValueError("it has more blocks")
-        shapes = variable_shapes(build_model(config, classes), IMAGENET.image_shape)
-        variables = jax.tree.map(
-            lambda array, like: array.astype(np.float32).reshape(like.shape),
-            traverse_util.unflatten_dict(_renamed(tensors), sep="/"),
-            shapes,
-        )
+        layout = next((layout for layout in LAYOUTS if layout.marker in tensors), None)
+        if not layout:
+            raise ValueError("its layers have other names")
+        preprocessing = _preprocessing(layout, description)
+        config, classes = checked_config(layout.settings), len(tensors[f"{layout.head}.bias"])
+        shapes = variable_shapes(build_model(config, classes), preprocessing.image_shape)
+        variables = layout.variables(tensors, shapes)
     except (KeyError, ValueError, TypeError, safetensors.SafetensorError) as error:
-        raise UserError(f"{path} does not hold a ResNet-18 in timm's layout ({error}).") from error
-    return Model(config, variables, tuple(map(str, range(classes))), IMAGENET)
+        held = repr(description["architecture"]) if description else "another network"
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(
+            f"{path} holds {held}, which cannot be imported ({reason}). Give weights in timm's "
+            f"layout of one of {', '.join(layout.title for layout in LAYOUTS)}."
+        ) from error
+    return Model(config, variables, tuple(map(str, range(classes))), preprocessing)
 
 
-def _renamed(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    layers = {"stem": ("conv1", "bn1")}
-    for block, (_, stride) in BLOCKS.items():
-        theirs = f"layer{block[-2]}.{int(block[-1]) - 1}"
-        layers |= {f"{block}_conv{n}": (f"{theirs}.conv{n}", f"{theirs}.bn{n}") for n in (1, 2)}
-        if stride > 1:
-            layers[f"{block}_shortcut"] = f"{theirs}.downsample.0", f"{theirs}.downsample.1"
-    arrays = {"params/head/kernel": tensors["fc.weight"].T, "params/head/bias": tensors["fc.bias"]}
-    for name, (conv, norm) in layers.items():
-        variance = tensors[f"{norm}.running_var"].astype(np.float32)
-        arrays |= {
-            f"params/trunk/{name}/kernel": tensors[f"{conv}.weight"].transpose(2, 3, 1, 0),
-            f"params/trunk/{name}/bias": np.zeros_like(variance),
-            f"params/trunk/{name}_norm/scale": tensors[f"{norm}.weight"],
-            f"params/trunk/{name}_norm/bias": tensors[f"{norm}.bias"],
-            f"batch_stats/trunk/{name}_norm/mean": tensors[f"{norm}.running_mean"],
-            f"batch_stats/trunk/{name}_norm/std": np.sqrt(variance + BatchNorm.epsilon),
-        }
-    return arrays
+def without_top(model: Model) -> Model:
+    """A base for fine-tuning: a MobileNet loses its widest layer, and so the use of its head."""
+    if not isinstance(model.classifier.trunk, MobileNet):
+        return model
+    variables = {
+        kind: {**tree, "trunk": {n: v for n, v in tree["trunk"].items() if not n.startswith("top")}}
+        for kind, tree in model.variables.items()
+    }
+    config = checked_config(model.config, {"model.top": False})
+    return dataclasses.replace(model, config=config, variables=variables)
+
+
+def _description(path: Path) -> dict[str, Any]:
+    """What timm wrote beside the weights. It is empty if they came alone."""
+    with contextlib.suppress(OSError, ValueError):
+        found = json.loads(path.with_name(_DESCRIPTION_FILE).read_bytes())
+        if isinstance(found, dict) and "architecture" in found:
+            return found
+    return {}
+
+
+def _preprocessing(layout: Layout, description: dict[str, Any]) -> Preprocessing:
+    if not (layout.architecture and description):
+        return IMAGENET
+    if description["architecture"] != layout.architecture:
+        raise ValueError(f"it is not {layout.architecture}")
+    trained = description["pretrained_cfg"]
+    channels, height, width = trained["input_size"]
+    return Preprocessing(
+        height, width, channels, mean=tuple(trained["mean"]), std=tuple(trained["std"])
+    )

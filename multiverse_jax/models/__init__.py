@@ -1,6 +1,8 @@
 """The trunks, and the classifier that puts an embedding and a head on any of them."""
 
 from multiverse_jax.models.compact import CompactNet
+from multiverse_jax.models.mobilenet_v3 import MobileNetV3Small
+from multiverse_jax.models.mobilenet_v4 import MobileNetV4ConvSmall
 from multiverse_jax.models.nin import NetworkInNetwork
 from multiverse_jax.models.recursive import RecursiveConvNet
 from multiverse_jax.models.resnet import ResNet18
@@ -15,4 +17,6 @@ TRUNKS: dict[str, type[Trunk]] = {
     "scratch": ScratchNet,
     "small": SmallConvNet,
     "resnet18": ResNet18,
+    "mobilenetv3_small": MobileNetV3Small,
+    "mobilenetv4_conv_small": MobileNetV4ConvSmall,
 }

@@ -26,6 +26,11 @@ class Reference:
         shape = (filters, x.shape[1], size, size)
         kernel = self.tensor(f"{conv}.weight", shape, spread=2 / x.shape[1] ** 0.5 / size)
         y = np.tensordot(windows(x, size, stride, 0), kernel, [(1, 4, 5), (1, 2, 3)])
+        return self.normalised(y, norm)
+
+    def normalised(self, y, norm):
+        """From (N, H, W, C)."""
+        filters = y.shape[-1]
         y -= self.tensor(f"{norm}.running_mean", filters)
         y /= np.sqrt(self.tensor(f"{norm}.running_var", filters, 1, 0.5) + 1e-5)
         y = y * self.tensor(f"{norm}.weight", filters, 1) + self.tensor(f"{norm}.bias", filters)
@@ -68,7 +73,7 @@ def test_features_and_logits_match_numpy(tmp_path, monkeypatch):
 
 def test_another_network_is_refused(tmp_path):
     safetensors.numpy.save_file({"layer1.0.conv1.weight": np.ones(3)}, tmp_path / "other")
-    with pytest.raises(mv.UserError, match="does not hold a ResNet-18"):
+    with pytest.raises(mv.UserError, match=r"another network.*lacks .fc.bias.*ResNet-18"):
         mv.load(tmp_path / "other")
 
 
