@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,12 @@ from multiverse_jax.data.sources.source import Source
 from multiverse_jax.data.survey import find_duplicates
 from multiverse_jax.data.target import refuse_overlap, refuse_trained_images
 from multiverse_jax.errors import UserError
+from multiverse_jax.storage import AnyPath
 
 logger = logging.getLogger(__name__)
 
 # A path, or arrays under the keys of an .npz file.
-Data = str | Path | Mapping[str, Any]
+Data = AnyPath | Mapping[str, Any]
 
 
 def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> Dataset:

@@ -20,7 +20,7 @@ from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_source
 from multiverse_jax.data.sources.tables import TABLE_SUFFIXES, table_source
 from multiverse_jax.data.sources.tfds import find_prepared, prepare
 from multiverse_jax.errors import UserError, explain_os_errors
-from multiverse_jax.storage import user_path
+from multiverse_jax.storage import AnyPath, user_path
 
 
 def locate_training_data(config: ConfigDict) -> Source:
@@ -53,7 +53,7 @@ def _training_source(config: ConfigDict, root: Path) -> Source:
 
 
 def locate(
-    given: str | Path | Mapping[str, Any], config: ConfigDict, *, training: bool = False
+    given: AnyPath | Mapping[str, Any], config: ConfigDict, *, training: bool = False
 ) -> Source:
     """Arrays, or what is at a path. Unless `training`, an official set needs only test files."""
     if not isinstance(given, str | os.PathLike):
@@ -131,7 +131,7 @@ def _hints(config: ConfigDict, binding: bool) -> Hints:
     return Hints(**{name: config[name] for name in names}, binding=binding)
 
 
-def _existing(given: str | Path) -> Path:
+def _existing(given: AnyPath) -> Path:
     path = user_path(given).absolute()
     with explain_os_errors(f"read the data at {path}", "Check the path."):
         path.stat()
