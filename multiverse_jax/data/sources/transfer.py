@@ -8,9 +8,10 @@ import io
 import logging
 from http import HTTPStatus
 from pathlib import Path
+from typing import cast
 
 import requests
-import smart_open
+import smart_open.http
 import tenacity
 import urllib3
 from tqdm import tqdm
@@ -56,6 +57,7 @@ def _attempt(url: str, file: io.BufferedWriter, size: int) -> None:
     try:
         _append_the_rest(url, file, size)
     except requests.HTTPError as error:
+        assert error.response is not None
         status = error.response.status_code
         passing = status in _BUSY or status >= HTTPStatus.INTERNAL_SERVER_ERROR
         kind = _PassingError if passing else TransferError
@@ -69,8 +71,9 @@ def _append_the_rest(url: str, file: io.BufferedWriter, size: int) -> None:
     options = {"timeout": SILENT_SECONDS, "buffer_size": _BLOCK_BYTES}
     with smart_open.open(url, "rb", compression="disable", transport_params=options) as source:
         # Such as the login page of a hotel's network. -1 is a length that is not known.
-        if source.content_length not in (size, -1):
-            raise TransferError(f"the server offers {source.content_length:,} bytes, not {size:,}")
+        offered = cast(smart_open.http.SeekableBufferedInputBase, source).content_length
+        if offered not in (size, -1):
+            raise TransferError(f"the server offers {offered:,} bytes, not {size:,}")
         try:
             if file.tell():
                 source.seek(file.tell())
