@@ -17,6 +17,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.config.identity import deciding_fields, differences
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.survey import summarize
+from multiverse_jax.data.text_files import Row, write_csv_file
 from multiverse_jax.errors import DivergedError, UserError, explain_os_errors, refuse_newer_format
 from multiverse_jax.storage import (
     DISK_REMEDY,
@@ -71,6 +72,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.model_file = self.path / "model.safetensors"
         self.evaluation_file = self.path / "evaluation.npz"
+        self.mistakes_file = self.path / "mistakes.csv"
         self.result_file = self.path / "result.json"
         self.divergence_file = self.path / "diverged.json"
         self.report_file = self.path / "report.html"
@@ -124,6 +126,9 @@ class RunFolder:
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         write_atomically(self.evaluation_file, buffer.getvalue())
+        # One that is there already may hold the user's corrections.
+        if "review_path" in arrays and not self.mistakes_file.exists():
+            write_csv_file(_review_rows(arrays), self.mistakes_file)
         # One from before the end must not pass for the final report, should that be cut short.
         self.report_file.unlink(missing_ok=True)
         write_json(self.result_file, {"format_version": FORMAT_VERSION, **result})
@@ -156,6 +161,17 @@ class RunFolder:
             self.metrics_file.open("ab") as file,
         ):
             file.write(_line(record).encode())
+
+
+def _review_rows(arrays: Mapping[str, Any]) -> Iterator[Row]:
+    for row in range(len(arrays["review_path"])):
+        cells: dict[str, Any] = {
+            key: str(arrays[f"review_{key}"][row]) for key in ("path", "split")
+        }
+        for key in ("label", "rival"):
+            cells[key] = str(arrays["class_names"][arrays[f"review_{key}"][row]])
+            cells[f"{key}_probability"] = round(float(arrays[f"review_{key}_probability"][row]), 6)
+        yield cells
 
 
 def _line(record: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from multiverse_jax import rules
 from multiverse_jax.api import tables
 from multiverse_jax.api.models import AnyModel, as_model
 from multiverse_jax.api.results import Figures, Rows
+from multiverse_jax.data.text_files import Row, write_csv_file
 from multiverse_jax.errors import UnreadableError
 from multiverse_jax.inference.files import ImageReader, Outputs, listed_images
 from multiverse_jax.inference.model import CopyRule, Images, refuse_probabilities
@@ -23,11 +24,16 @@ Output = AnyPath | Callable[[Iterator[dict[str, Any]]], Any] | None
 T = TypeVar("T")
 
 _PREDICTIONS = "path", "label", "probability"
+_RANKED_PREDICTIONS = "path", "rank", "label", "probability"
 _MATCHES = "query", "rank", "path", "cosine"
 
 
 def predict(
-    model: AnyModel, images: Images, copies: CopyRule = "weights", output: Output = None
+    model: AnyModel,
+    images: Images,
+    copies: CopyRule = "weights",
+    output: Output = None,
+    top: int | None = None,
 ) -> Any:
     """A row for each image: its `path`, the likeliest `label`, and that label's `probability`.
 
@@ -38,16 +44,20 @@ def predict(
         copies: As for `Model.predict`.
         output: A `.csv` file for the rows, which are then not held in memory; the result says what
             was written. Or a function that is given an iterator over them.
+        top: Gives each image a row for each of its `top` likeliest labels, with their `rank`.
 
     Raises:
         UnreadableError: If some files cannot be read, once the others are done.
     """
     reader = ImageReader(model := as_model(model), copies)
-    deliver = _delivery(output, _PREDICTIONS)
+    count = 1 if top is None else rules.MATCHES.checked("top", top)
+    both = _PREDICTIONS, _RANKED_PREDICTIONS
+    deliver = _delivery(output, *(both if top is None else both[::-1]))
     rows = (
-        (path, model.class_names[probabilities.argmax()], round(float(probabilities.max()), 6))
+        (path, *[rank] * (top is not None), model.class_names[n], round(float(each[n]), 6))
         for batch in reader.outputs(listed_images(images))
-        for path, probabilities in zip(batch.paths, batch.probabilities, strict=True)
+        for path, each in zip(batch.paths, batch.probabilities, strict=True)
+        for rank, n in enumerate(np.argsort(-each, kind="stable")[:count], 1)
     )
     return _unless_any_failed(reader, deliver(rows))
 
@@ -103,21 +113,28 @@ def _gathered(batches: Iterable[Outputs]) -> tuple[list[str | int], np.ndarray]:
     return [path for some in paths for path in some], np.concatenate(embeddings)
 
 
-def _delivery(output: Output, columns: Sequence[str]) -> Callable[[Iterable[Sequence[Any]]], Any]:
-    """Checks the output at once, and returns what takes rows of cells to it."""
+def _delivery(
+    output: Output, columns: Sequence[str], *also_own: Sequence[str]
+) -> Callable[[Iterable[Sequence[Any]]], Any]:
+    """Checks the output at once, and returns what takes rows of cells to it.
+
+    `also_own` are other columns that the same command may have written there before.
+    """
+
+    def is_own(file: Path) -> bool:
+        return any(tables.holds_rows(own, file) for own in (columns, *also_own))
+
     take: Callable[[Any], Any] = Rows
     if callable(output):
         take = output
     elif output:
-        file = checked_output(
-            output, [".csv"], is_own=functools.partial(tables.holds_rows, columns)
-        )
+        file = checked_output(output, [".csv"], is_own=is_own)
         take = functools.partial(_written, file)
     return lambda rows: take(dict(zip(columns, row, strict=True)) for row in rows)
 
 
-def _written(file: Path, rows: Iterable[tables.Row]) -> Figures:
-    return Figures(output=str(file), rows=tables.write_csv_file(rows, file))
+def _written(file: Path, rows: Iterable[Row]) -> Figures:
+    return Figures(output=str(file), rows=write_csv_file(rows, file))
 
 
 def _unless_any_failed(reader: ImageReader, result: T) -> T:

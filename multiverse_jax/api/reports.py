@@ -9,13 +9,18 @@ from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.sweeps.folder import SweepFolder
 
 
-def report(folder: AnyPath) -> Figures:
-    """Writes the page of a run or a sweep, finished or not, and gives its path as "report"."""
+def report(folder: AnyPath, names: bool = True) -> Figures:
+    """Writes the page of a run or a sweep, finished or not, and gives its path as "report".
+
+    Without `names`, the page names no image files, and nor do those of a sweep's trials.
+    """
     sweep, run = SweepFolder(folder), RunFolder(folder)
     if sweep.exists():
+        for page in () if names else sweep.path.glob(f"trials/*/{run.report_file.name}"):
+            write_run_report(page.parent, names=False)
         return Figures(report=str(write_sweep_report(sweep)))
     if run.identity_file.exists():
-        return Figures(report=str(write_run_report(run.path)))
+        return Figures(report=str(write_run_report(run.path, names)))
     raise UserError(
         f"{run.path} holds no run and no sweep. Give the --workdir of `train` or `sweep`."
     )

@@ -1,35 +1,17 @@
 """The files in which rows of results and embeddings are written, and how each is recognised."""
 
 import contextlib
-import csv
-import io
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
 
 import numpy as np
 
-from multiverse_jax.errors import like_a_formula
+from multiverse_jax.data.text_files import write_csv as write_csv
 from multiverse_jax.inference.files import Outputs
 from multiverse_jax.storage import replacing
-
-Row = Mapping[str, Any]
-
-_PATH_COLUMNS = ("path", "query")
-
-
-def write_csv_file(rows: Iterable[Row], path: Path) -> int:
-    """Returns the number of rows."""
-    with replacing(path) as file:
-        # Spreadsheets need the byte-order mark to see UTF-8; pandas skips it.
-        text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="")
-        try:
-            return write_csv(rows, text)
-        finally:
-            text.detach()
 
 
 def holds_rows(columns: Sequence[str], path: Path) -> bool:
@@ -40,15 +22,6 @@ def holds_rows(columns: Sequence[str], path: Path) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         header = ",".join(columns) + "\n"
         return file.readline(len(header)) == header and _is_ours(file.readline(2**16))
-
-
-def write_csv(rows: Iterable[Row], file: TextIO) -> int:
-    table, count = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC), 0
-    for count, row in enumerate(rows, start=1):
-        if count == 1:
-            file.write(",".join(row) + "\n")
-        table.writerow([_as_text(column, cell) for column, cell in row.items()])
-    return count
 
 
 def write_embeddings(batches: Iterable[Outputs], path: Path) -> tuple[int, int]:
@@ -79,9 +52,3 @@ def holds_embeddings(path: Path) -> bool:
     with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return sorted(archive.namelist()) == ["embeddings.npy", "paths.npy"]
     return False
-
-
-def _as_text(column: str, cell: Any) -> Any:
-    if like_a_formula(cell):
-        return f"./{cell}" if column in _PATH_COLUMNS else f"'{cell}"
-    return cell

@@ -11,10 +11,14 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     flags.add_model(parser)
     flags.add_copies(parser, probabilities=True)
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders")
+    parser.add_argument(
+        "--top", metavar="N", help="a row for each of the N likeliest labels, with its rank"
+    )
     rows.add_arguments(parser)
     runtime.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     model, to = inputs.model_from(arguments), rows.destination(arguments)
-    rows.show(arguments, lambda: mv.predict(model, arguments.images, arguments.copies, to))
+    options = flags.chosen(arguments, "images copies top")
+    rows.show(arguments, lambda: mv.predict(model, output=to, **options))

@@ -1,7 +1,7 @@
 """Decoded data, as training and evaluation see it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -62,6 +62,22 @@ class Lineage:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Places:
+    """Where a split's images are stored: their `rows` in the source's split `stored`.
+
+    `paths` has an entry for each image of that split, which is empty if the image is no file.
+    """
+
+    stored: str
+    rows: np.ndarray
+    paths: Sequence[str] = ()
+
+    def name(self, row: int) -> str:
+        place = int(self.rows[row])
+        return (self.paths and self.paths[place]) or f"row {place} of x_{self.stored}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     """Everything a run reads. `digest` identifies the decoded content, wherever it came from.
 
@@ -80,3 +96,11 @@ class Dataset:
     train_hashes: np.ndarray
     stored_sizes: str = ""
     warnings: tuple[str, ...] = ()
+    places: Mapping[str, Places] = dataclasses.field(default_factory=dict)
+
+    def name_of(self, split: str, row: int) -> str:
+        """An image's path, or else where the user finds it."""
+        places = self.places.get(split)
+        # A study may have put other images in a split's place.
+        known = places and len(places.rows) == len(getattr(self, split))
+        return places.name(row) if places and known else f"{split} image {row}"

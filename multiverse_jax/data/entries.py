@@ -1,6 +1,7 @@
 """From a source to its entry in the cache: the key, and the split and decode that fill it."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data import sizes
 from multiverse_jax.data.cache import cache_root
+from multiverse_jax.data.dataset import Places
 from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
 from multiverse_jax.data.pairs import read_pairs
 from multiverse_jax.data.preprocessing import Geometry
-from multiverse_jax.data.sources.source import Source
+from multiverse_jax.data.sources.source import Part, Source
 from multiverse_jax.data.splitting import split_for_evaluation, split_for_training
 from multiverse_jax.data.target import target_of_classes, target_of_pairs
 from multiverse_jax.storage import user_path
@@ -41,11 +43,28 @@ def training_entry(source: Source, config: ConfigDict) -> Decoded:
         losses = *sizes.cropping_warnings(shapes, geometry), *sizes.range_warnings(images, geometry)
         return facts | {
             "source_classes": source.listing.class_names,
+            "stored_splits": list(source.listing.parts),
+            "has_paths": any(_paths(part) for part in source.listing.parts.values()),
             "stored_sizes": sizes.describe_sizes(shapes),
             "losses": losses,
         }
 
     return _entry(source, config, ("training", settings), decode)
+
+
+def places_in(data: Decoded, source: Source) -> dict[str, Places]:
+    """For each split of a training entry. A source without files is not read again for this."""
+    stored = {s: s if s in data.facts["stored_splits"] else "train" for s in data.splits}
+    parts = source.listing.parts if data.facts["has_paths"] else {}
+    paths = {name: _paths(part) for name, part in parts.items()}
+    return {s: Places(name, data.source_rows(s), paths.get(name, ())) for s, name in stored.items()}
+
+
+def _paths(part: Part) -> list[str]:
+    """Empty unless some of the images are files. Only a list can hold those."""
+    images = part.images if isinstance(part.images, list) else ()
+    paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else "" for image in images]
+    return paths if any(paths) else []
 
 
 def labelled_entry(

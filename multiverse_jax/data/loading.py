@@ -11,7 +11,13 @@ from numpy.typing import ArrayLike
 from multiverse_jax.data.cache import digest_of
 from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Split, Target
 from multiverse_jax.data.decoding import Decoded
-from multiverse_jax.data.entries import labelled_entry, target_entry, training_entry, tuning_entry
+from multiverse_jax.data.entries import (
+    labelled_entry,
+    places_in,
+    target_entry,
+    training_entry,
+    tuning_entry,
+)
 from multiverse_jax.data.preprocessing import Geometry, Preprocessing
 from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.locate import locate, locate_training_data
@@ -53,6 +59,7 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) ->
         target = _as_target(held_out)
 
     own_copy = arrays is not None or bool(config.path)
+    places = places_in(data, source)
     statistics = {"mean": data.facts["mean"], "std": data.facts["std"]}
     return Dataset(
         train=data.splits["train"],
@@ -69,7 +76,8 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) ->
         ),
         train_hashes=data.image_hashes("train"),
         stored_sizes=data.facts["stored_sizes"],
-        warnings=(*data.facts["losses"], *find_duplicates(data, source)),
+        warnings=(*data.facts["losses"], *find_duplicates(data, places)),
+        places=places,
     )
 
 

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.data.dataset import Dataset, Places
 from multiverse_jax.data.decoding import Decoded
-from multiverse_jax.data.sources.source import Source
 from multiverse_jax.errors import listed, printable
 
 logger = logging.getLogger(__name__)
@@ -53,7 +52,7 @@ def describe(dataset: Dataset, balanced: bool) -> None:
         logger.warning("%s.", finding)
 
 
-def find_duplicates(data: Decoded, source: Source) -> tuple[str, ...]:
+def find_duplicates(data: Decoded, places: Mapping[str, Places]) -> tuple[str, ...]:
     """A sentence each on identical images in two splits, and in two classes, if there are any."""
     splits = list(data.splits)
     hashes = np.concatenate([data.image_hashes(split) for split in splits])
@@ -65,8 +64,7 @@ def find_duplicates(data: Decoded, source: Source) -> tuple[str, ...]:
     def name(row: int) -> str:
         split = splits[split_of[row]]
         first = np.argmax(split_of == split_of[row])
-        file = _file(source, split, data.source_rows(split)[row - first])
-        return file or f"a {split} image of {data.class_names[labels[row]]}"
+        return places[split].name(int(row - first))
 
     kinds: Mapping[str, np.ndarray] = {
         "in two splits, which flatters the scores": split_of,
@@ -78,11 +76,3 @@ def find_duplicates(data: Decoded, source: Source) -> tuple[str, ...]:
             example = printable(f"{name(original[rows[0]])} and {name(rows[0])}")
             findings.append(f"{len(rows):,} identical image(s) {where}, such as {example}")
     return tuple(findings)
-
-
-def _file(source: Source, split: str, row: int) -> str:
-    """Other sources are not read again just to name an image."""
-    if source.kind != "files":
-        return ""
-    parts = source.listing.parts
-    return str(parts.get(split, parts["train"]).images[row])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from multiverse_jax.evaluation.complexity import bound_from_kernels
 from multiverse_jax.evaluation.joint_bayesian import JointBayesian
 from multiverse_jax.evaluation.spectra import covariance_spectrum, effective_rank, fisher_spectrum
 from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.review import IMAGES_KEPT, review_arrays, worst_rows
 from multiverse_jax.inference.scoring import Scores, compare_paths, score, verify
 from multiverse_jax.models.weights import kernels_in_order, largest_cosine
 
@@ -19,7 +21,8 @@ logger = logging.getLogger(__name__)
 
 # Spectra and Joint Bayesian cost the cube of the width, and an embedding for each image.
 WIDEST_ANALYSED_EMBEDDING = 1024
-MISTAKES_KEPT = 24
+# With fewer, a single image is over 2 points of error.
+_FEW_VALIDATION_IMAGES = 50
 
 Figures = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -34,14 +37,18 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     )
     test = score(model, dataset.test) if dataset.test else None
     figures: Figures = {"num_params": model.num_params}
-    for name, scores in {"train": train, "validation": validation, "test": test}.items():
+    scored = {"train": train, "validation": validation, "test": test}
+    for name, scores in scored.items():
         figures[f"{name}_error"] = scores.error if scores else None
         figures[f"{name}_examples"] = len(scores.labels) if scores else 0
+    if warning := validation_warning(figures):
+        logger.warning("%s", warning)
     if _theorem_3_applies(model) and (kernels := kernels_in_order(model.classifier, model.params)):
         figures["complexity_factor"] = dataclasses.asdict(bound_from_kernels(kernels))
 
     shown = dataset.test or dataset.validation or dataset.train
     arrays = _predictions(test or validation or train, shown)
+    arrays |= review_arrays(dataset, {name: s for name, s in reversed(scored.items()) if s})
     arrays["train_hashes"] = dataset.train_hashes
     if model.classifier.copies:
         figures["mean_abs_cosine"] = float(largest_cosine(model.classifier, model.params))
@@ -59,6 +66,16 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     return figures, arrays
 
 
+def validation_warning(figures: Mapping[str, Any]) -> str:
+    """Empty, unless the validation images are too few to tell good weights from lucky ones."""
+    if not 0 < (count := figures.get("validation_examples") or 0) < _FEW_VALIDATION_IMAGES:
+        return ""
+    return (
+        f"The weights were chosen on only {count} validation image(s), so luck had a large part, "
+        "and the validation error flatters them. Add images, or raise data.validation_fraction."
+    )
+
+
 def _theorem_3_applies(model: Model) -> bool:
     """It needs a plain chain of linear maps and ReLUs, from the lowest layer with copies up."""
     trunk = model.classifier.trunk
@@ -67,8 +84,7 @@ def _theorem_3_applies(model: Model) -> bool:
 
 
 def _predictions(scores: Scores, split: Split) -> Arrays:
-    wrong = np.flatnonzero(scores.predictions != scores.labels)
-    worst = wrong[np.argsort(-scores.losses[wrong], kind="stable")[:MISTAKES_KEPT]]
+    worst = worst_rows(scores, IMAGES_KEPT)
     return {
         "labels": scores.labels,
         "predictions": scores.predictions,

@@ -25,12 +25,17 @@ MOST_IMAGES_FOR_ALL_PAIRS = 20_000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scores:
-    """For each image: its label, the predicted class, that class's probability, and the loss."""
+    """For each image: its label, the predicted class, that class's probability, and the loss.
+
+    A rival is the likeliest class other than the label.
+    """
 
     labels: np.ndarray
     predictions: np.ndarray
     confidences: np.ndarray
     losses: np.ndarray
+    rivals: np.ndarray
+    rival_confidences: np.ndarray
     embeddings: np.ndarray | None
 
     @property
@@ -49,13 +54,23 @@ def score(
     for embeddings, log_p in model.batches(inputs_of(split), copies):
         labels = split.labels[done : done + len(log_p)]
         losses = -log_p[np.arange(len(labels)), labels]
-        columns.append((log_p.argmax(axis=1), np.exp(log_p.max(axis=1)), losses))
+        others = np.where(np.arange(log_p.shape[1]) == labels[:, None], -np.inf, log_p)
+        columns.append((*_likeliest(log_p), losses, *_likeliest(others)))
         done += len(log_p)
         if keep_embeddings:
             kept.append(embeddings)
-    predictions, confidences, losses = map(np.concatenate, zip(*columns, strict=True))
+    predictions, confidences, losses, rivals, rival_confidences = map(
+        np.concatenate, zip(*columns, strict=True)
+    )
     all_embeddings = np.concatenate(kept) if kept else None
-    return Scores(np.asarray(split.labels), predictions, confidences, losses, all_embeddings)
+    labels = np.asarray(split.labels)
+    return Scores(
+        labels, predictions, confidences, losses, rivals, rival_confidences, all_embeddings
+    )
+
+
+def _likeliest(log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return log_p.argmax(axis=1), np.exp(log_p.max(axis=1))
 
 
 def compare_paths(model: Model, split: Split) -> tuple[float, list[float]]:

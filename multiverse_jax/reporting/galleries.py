@@ -1,7 +1,7 @@
-"""Grids of small images: the worst mistakes, and the first layer's filters."""
+"""Grids of small images: the worst mistakes, augmentations, and the first layer's filters."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 MOST_FILTERS = 128
 _FILTERS_A_ROW = 16
 _MISTAKES_A_ROW = 4
+# Of a column's width.
+_FIRST_COLUMN_GAP = 0.25
 # Inches.
 _MISTAKE_CELL = (2.4, 0.95)
 _MISTAKE_SIDE = 0.82
@@ -27,9 +29,35 @@ def mistakes_picture(arrays: Mapping[str, np.ndarray], names: ClassLabels) -> Pi
     rows = arrays["mistake_rows"]
     true, said = arrays["labels"][rows].tolist(), arrays["predictions"][rows].tolist()
     labels = names.in_figure({*true, *said})
+    texts = [
+        f"True: {labels[true[i]]}\nSaid: {labels[said[i]]}\n{sure:.0%} sure (no. {i + 1})"
+        for i, sure in enumerate(arrays["confidences"][rows])
+    ]
+    caption = "The worst mistakes: the images whose true class was given the least probability."
+    return Picture("mistakes", captioned_images(arrays["mistake_images"], texts), caption)
+
+
+def augmentations_picture(sheet: np.ndarray) -> Picture:
+    """`sheet` is uint8 (rows, columns, H, W, C), with the training images in its first column."""
+    rows, columns, height, width, _ = sheet.shape
+    across = _MISTAKES_A_ROW * _MISTAKE_CELL[0] / (columns + _FIRST_COLUMN_GAP)
+    down = across * min(height / width, 1.5)
+    figure, axes = _canvas(across * (columns + _FIRST_COLUMN_GAP), down * rows)
+    scale = 0.47 * min(across / width, down / height)
+    for row, column in np.ndindex(rows, columns):
+        x, y = (column + 0.5 + _FIRST_COLUMN_GAP * (column > 0)) * across, (row + 0.5) * down
+        edges = (x - scale * width, x + scale * width, y + scale * height, y - scale * height)
+        axes.imshow(_as_rgb(sheet[row, column]), extent=edges, interpolation="none")
+    caption = "On the left, training images. Beside each, what augmentation makes of it."
+    return Picture("augmentations", figure, caption)
+
+
+def captioned_images(images: np.ndarray, texts: Sequence[str]) -> "Figure":
+    """Each image with three short lines beside it."""
     across, down = _MISTAKE_CELL
-    figure, axes = _canvas(_MISTAKES_A_ROW * across, math.ceil(len(rows) / _MISTAKES_A_ROW) * down)
-    for i, image in enumerate(arrays["mistake_images"]):
+    rows = math.ceil(len(images) / _MISTAKES_A_ROW)
+    figure, axes = _canvas(_MISTAKES_A_ROW * across, rows * down)
+    for i, (image, text) in enumerate(zip(images, texts, strict=True)):
         x, y = i % _MISTAKES_A_ROW * across, (i // _MISTAKES_A_ROW + 0.5) * down
         half_height, half_width = (
             np.array(image.shape[:2]) * _MISTAKE_SIDE / 2 / max(image.shape[:2])
@@ -37,17 +65,8 @@ def mistakes_picture(arrays: Mapping[str, np.ndarray], names: ClassLabels) -> Pi
         centre = x + _MISTAKE_SIDE / 2
         edges = (centre - half_width, centre + half_width, y + half_height, y - half_height)
         axes.imshow(_as_rgb(image), extent=edges, interpolation="none")
-        confidence = arrays["confidences"][rows[i]]
-        axes.text(
-            x + _MISTAKE_SIDE + 0.06,
-            y,
-            f"True: {labels[true[i]]}\nSaid: {labels[said[i]]}\n{confidence:.0%} sure",
-            fontsize=9,
-            linespacing=1.4,
-            va="center",
-        )
-    caption = "The worst mistakes: the images whose true class was given the least probability."
-    return Picture("mistakes", figure, caption)
+        axes.text(x + _MISTAKE_SIDE + 0.06, y, text, fontsize=9, linespacing=1.4, va="center")
+    return figure
 
 
 def filters_picture(kernel: np.ndarray) -> Picture:

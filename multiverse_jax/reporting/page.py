@@ -67,12 +67,13 @@ class Picture:
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """`text` is plain; an empty line starts a new paragraph."""
+    """`text` is plain; an empty line starts a new paragraph. `closing_tables` come last."""
 
     title: str
     text: str = ""
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
+    closing_tables: Sequence[Table] = ()
 
 
 def write_page(folder: Path, title: str, sections: Sequence[Section]) -> Path:

@@ -11,10 +11,11 @@ import numpy as np
 
 from multiverse_jax.config import stored_config
 from multiverse_jax.errors import UserError, refuse_newer_format
+from multiverse_jax.inference.assessment import validation_warning
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
 from multiverse_jax.models.names import is_built_in
-from multiverse_jax.reporting import embedding, galleries, run_tables
+from multiverse_jax.reporting import classes, embedding, galleries, review, run_tables
 from multiverse_jax.reporting.class_labels import ClassLabels
 from multiverse_jax.reporting.confusion import Confusion
 from multiverse_jax.reporting.confusion_figures import (
@@ -31,14 +32,14 @@ Result = Mapping[str, Any]
 Arrays = Mapping[str, np.ndarray]
 
 
-def write_run_report(path: str | os.PathLike[str]) -> Path:
+def write_run_report(path: str | os.PathLike[str], names: bool = True) -> Path:
     """Writes `report.html` and `figures/` in a run folder, and returns the page's path."""
     folder = RunFolder(path)
-    return write_page(folder.path, *run_page(folder))
+    return write_page(folder.path, *run_page(folder, names))
 
 
-def run_page(folder: RunFolder) -> tuple[str, list[Section]]:
-    """The title and the sections."""
+def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]:
+    """The title and the sections. Without `names`, they name no image files."""
     if not folder.identity_file.exists():
         raise UserError(f"{folder.path} is not a run folder. Give the --workdir of a run.")
     identity = read_json(folder.identity_file)
@@ -48,11 +49,17 @@ def run_page(folder: RunFolder) -> tuple[str, list[Section]]:
     records = folder.read_metrics()
 
     text = f"{_status(folder, result, records)}\n\nThe data is {identity.get('data_summary')}."
-    sections = [Section("Summary", text, [run_tables.headline_table(result)])]
+    sections = [
+        Section(
+            "Summary",
+            f"{text}\n\n{validation_warning(result)}".strip(),
+            [run_tables.headline_table(result)],
+        )
+    ]
     if curves := curve_pictures(records, result.get("best_step")):
         sections.append(Section("Learning curves", pictures=curves))
     if result:
-        sections += _model_sections(folder, result)
+        sections += _model_sections(folder, result, config.data.path if names else None)
     sections.append(Section("Config", tables=[run_tables.config_table(config)]))
     return f"Run {config.name}", sections
 
@@ -75,11 +82,14 @@ def _status(folder: RunFolder, result: Result, records: Records) -> str:
     return text
 
 
-def _model_sections(folder: RunFolder, result: Result) -> Iterator[Section]:
+def _model_sections(folder: RunFolder, result: Result, data_path: str | None) -> Iterator[Section]:
     model = read_model(folder.model_file) if folder.model_file.exists() else None
     arrays = _read_arrays(folder.evaluation_file) if folder.evaluation_file.exists() else {}
     if model and arrays:
-        yield from _mistakes(model, arrays, result)
+        yield from _mistakes(model, arrays, result, data_path)
+    if "augmented" in arrays:
+        picture = galleries.augmentations_picture(arrays["augmented"])
+        yield Section("Augmentation", pictures=[picture])
     if model and is_built_in(model.config.model.name):
         copies = np.asarray(model.classifier.trunk.first_kernel(model.params["trunk"]))
         yield Section("First layer", pictures=[galleries.filters_picture(copies)])
@@ -95,21 +105,32 @@ def _model_sections(folder: RunFolder, result: Result) -> Iterator[Section]:
         )
 
 
-def _mistakes(model: Model, arrays: Arrays, result: Result) -> Iterator[Section]:
+def _mistakes(
+    model: Model, arrays: Arrays, result: Result, data_path: str | None
+) -> Iterator[Section]:
     names = ClassLabels(model.class_names)
     confusion = Confusion(arrays["labels"], arrays["predictions"], len(model.class_names))
     split = next(s for s in ("test", "validation", "train") if result[f"{s}_examples"])
+    kind, reviewed = run_tables.SPLITS[split].lower(), "review_path" in arrays
     text = (
         f"The kept weights get {confusion.mistakes[:, 2].sum():,} of the "
-        f"{len(confusion.labels):,} {run_tables.SPLITS[split].lower()} images wrong."
+        f"{len(confusion.labels):,} {kind} images wrong."
     )
+    tables = [confusion_table(confusion, model.class_names)]
     pictures = confusion_pictures(confusion, names)
     worst = arrays["mistake_rows"]
     if len(worst):
-        text += " The table has the commonest mistakes."
+        text += " The commonest mistakes come first, and the worst images last."
         pictures.append(galleries.mistakes_picture(arrays, names))
-    yield Section("Mistakes", text, [confusion_table(confusion, model.class_names)], pictures)
+    named = reviewed and data_path is not None
+    files = [review.files_table(arrays, split, len(worst), data_path or "")] if named else []
+    yield Section("Mistakes", text, tables, pictures, files)
+    yield classes.classes_section(arrays, model.class_names, kind)
+    yield classes.reliability_section(arrays, result, kind)
     drawn = [*named_classes(confusion), *confusion.labels[worst], *confusion.predictions[worst]]
+    if reviewed:
+        yield review.suspects_section(arrays, names, data_path)
+        drawn += review.suspect_classes(arrays)
     if (key := names.key(drawn)).rows:
         text = "The figures shorten these names, or use the number where no font has their letters."
         yield Section("Class names", text, [key])

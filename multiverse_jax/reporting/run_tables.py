@@ -7,25 +7,25 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config.fields import fields_of, flatten
 from multiverse_jax.config.identity import without_paths
+from multiverse_jax.reporting.intervals import error_text
 from multiverse_jax.reporting.page import Table
 
 SPLITS = {"train": "Training", "validation": "Validation", "test": "Test"}
 
 # A row is shown if the result has its key.
 _HEADLINES = (
-    ("test_error", "Test error", "{test_error:.2%} of {test_examples:,} images"),
-    (
-        "validation_error",
-        "Validation error",
-        "{validation_error:.2%} of {validation_examples:,} images",
-    ),
-    ("train_error", "Training error", "{train_error:.2%} of {train_examples:,} images"),
+    ("test_error", "Test error", "{test_error_text}"),
+    ("teacher_test_error", "Teacher's test error", "{teacher_test_error_text}"),
+    ("validation_error", "Validation error", "{validation_error_text}"),
+    ("teacher_validation_error", "Teacher's validation error", "{teacher_validation_error_text}"),
+    ("train_error", "Training error", "{train_error_text}"),
     (
         "transfer_accuracy",
         "Transfer accuracy",
         "{transfer_accuracy:.2%} ± {transfer_standard_error:.2%} on {transfer_pairs:,} pairs",
     ),
     ("num_params", "Parameters", "{num_params:,}"),
+    ("teacher_num_params", "Teacher's parameters", "{teacher_num_params:,}"),
     ("effective_rank", "Effective rank", "{effective_rank:,}, on {validation_examples:,} images"),
     ("mean_abs_cosine", "Mean |cosine| of copies", "{mean_abs_cosine:.4f}"),
     ("path_agreement", "Any two paths agree on", "at least {path_agreement:.1%} of images"),
@@ -63,7 +63,13 @@ _VERIFICATION = (
 
 
 def headline_table(result: Mapping[str, Any]) -> Table:
-    return _table(_HEADLINES, result)
+    errors = {
+        f"{whose}{split}_error_text": error_text(error, result[f"{split}_examples"])
+        for whose in ("", "teacher_")
+        for split in SPLITS
+        if (error := result.get(f"{whose}{split}_error")) is not None
+    }
+    return _table(_HEADLINES, {**result, **errors})
 
 
 def verification_table(result: Mapping[str, Any]) -> Table:

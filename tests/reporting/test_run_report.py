@@ -24,7 +24,7 @@ def sections_of(folder):
 def test_a_finished_run_shows_its_results_and_every_figure(folder, tiny_run):
     sections, result = sections_of(folder), tiny_run.result()
     headlines = dict(sections["Summary"].tables[0].rows)
-    assert headlines["Test error"] == f"{result['test_error']:.2%} of 21 images"
+    assert headlines["Test error"].startswith(f"{result['test_error']:.2%} of 21 images (95%")
     assert headlines["Transfer accuracy"].startswith(f"{result['transfer_accuracy']:.2%}")
     axes = {p.name: p.figure.axes[0] for section in sections.values() for p in section.pictures}
     plots = {"error", "loss", "penalty", "cosine", "path_agreement", "confusion"}
