@@ -28,8 +28,8 @@ from .losses import multiverse_loss as multiverse_loss
 from .losses import orthogonality_penalty as orthogonality_penalty
 from .models.classifier import build_model as build_model
 from .models.recursive import RecursiveConvNet as RecursiveConvNet
+from .training.augmenting import make_augment as make_augment
 from .training.optimizer import make_optimizer as make_optimizer
 from .training.parts import create_state as create_state
-from .training.parts import make_augment as make_augment
 from .training.parts import make_loss as make_loss
 from .training.parts import make_train_step as make_train_step

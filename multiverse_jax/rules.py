@@ -148,9 +148,9 @@ def _path(value: Any) -> str:
 
 
 def _model(value: Any) -> str:
-    """A config holds only text, so a `Model` is known there by a file that holds it."""
-    if hasattr(value, "as_file"):
-        return _path(value.as_file())
+    """A config holds only text, so a `Model` is known there by a path that holds it."""
+    if hasattr(value, "as_path"):
+        return _path(value.as_path())
     return value if str(value).startswith(HUB_PREFIX) or zoo.find(value) else _path(value)
 
 
@@ -158,7 +158,7 @@ POSITIVE = real("a number above 0", lambda number: number > 0)
 NON_NEGATIVE = real("a number, 0 or more", lambda number: number >= 0)
 FRACTION = real("a fraction from 0 to below 1", lambda number: 0 <= number < 1)
 COSINE = real("a cosine from -1 to 1", lambda number: -1 <= number <= 1)
-RATE = real("a rate from 0 to 1", lambda number: 0 <= number <= 1)
+RATE = real("a number from 0 to 1", lambda number: 0 <= number <= 1)
 MATCHES = whole(1, 1000)
 LAYERS = whole(1, MOST_LAYERS)
 BOOLEAN = Rule(

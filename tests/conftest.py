@@ -35,7 +35,7 @@ def private_cache(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_reports_after_training(monkeypatch):
     """Drawing takes longer than a tiny run does. `tiny_run` is set up first, and has its report."""
-    monkeypatch.setattr("multiverse_jax.training.run.write_run_report", lambda path: None)
+    monkeypatch.setattr("multiverse_jax.training.finishing.write_run_report", lambda path: None)
 
 
 @pytest.fixture

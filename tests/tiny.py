@@ -34,8 +34,8 @@ SETTINGS = {
 }
 
 MAIN_WITHOUT_REPORT = """
-import sys, multiverse_jax.training.run, multiverse_jax.cli.main
-multiverse_jax.training.run.write_run_report = lambda path: None
+import sys, multiverse_jax.training.finishing, multiverse_jax.cli.main
+multiverse_jax.training.finishing.write_run_report = lambda path: None
 sys.exit(multiverse_jax.cli.main.main())
 """
 

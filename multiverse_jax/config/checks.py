@@ -40,6 +40,11 @@ def checked_config(*settings: Settings) -> ConfigDict:
     config = merged_config(*settings)
     if config.finetune.model and not set(ABOVE_TRUNK) >= set(config.multiverse.at):
         raise UserError("In fine-tuning, multiverse.at can name only the embedding and the head.")
+    distill = config.distill
+    if config.finetune.freeze and (distill.teacher or distill.teacher_config):
+        raise UserError("A student's trunk must learn too. Set finetune.freeze=False.")
+    if distill.images and not (distill.teacher or distill.teacher_config):
+        raise UserError("Distillation needs a teacher: --config.distill.teacher=MODEL.")
     layers = [*layer_names(config.model.name), *ABOVE_TRUNK]
     for layer in config.multiverse.at:
         if layer not in layers:

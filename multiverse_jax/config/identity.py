@@ -56,5 +56,6 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 def without_paths(config: ConfigDict) -> ConfigDict:
     """A copy fit to hand to someone else: it names none of the author's folders."""
     paths = ["data.path", "data.cache_dir", "data.target_path", "data.pairs", "finetune.model"]
+    paths += ["distill.teacher", "distill.teacher_config", "distill.images"]
     paths += ["data.image_folder"] * Path(config.data.image_folder).is_absolute()
     return merged_config(config, dict.fromkeys(paths, ""))

@@ -1,7 +1,16 @@
-"""Random flips and shifts, as pure functions that run inside the train step."""
+"""Random changes to standardised images, as pure functions that run inside the train step.
+
+Zero is the mean, and fills whatever is uncovered.
+"""
+
+import math
 
 import jax
 import jax.numpy as jnp
+
+# The widest that a crop or an erased box is, for its height, and the other way round.
+_CROP_ASPECT, _BOX_ASPECT = 4 / 3, 3.0
+_BOX_AREA = 0.02, 0.25
 
 
 def augment(images: jax.Array, keys: jax.Array, flip: bool, shift: int) -> jax.Array:
@@ -21,3 +30,98 @@ def augment(images: jax.Array, keys: jax.Array, flip: bool, shift: int) -> jax.A
         return image
 
     return jax.vmap(transform)(images, keys)
+
+
+def resample(
+    image: jax.Array,
+    aspect: jax.Array,
+    key: jax.Array,
+    size: tuple[int, int],
+    least_area: float,
+    degrees: float,
+) -> jax.Array:
+    """A random part of one picture, turned by up to `degrees`, at `size` (height, width).
+
+    Args:
+        image: The whole picture (H, W, C), which may have been stretched to that shape.
+        aspect: The picture's true width over its height.
+        key: Decides the part.
+        size: Of the result.
+        least_area: The smallest part, as a share of the largest that has the result's shape.
+            At 0 that largest part is always taken, from the centre.
+        degrees: The largest angle, either way.
+    """
+    area, stretch, across, down, turn = jax.random.uniform(key, (5,), minval=-1)
+    # Lengths are in heights of the picture, from its centre.
+    height = jnp.minimum(1, aspect * size[0] / size[1])
+    width, x, y = height * size[1] / size[0], 0.0, 0.0
+    if least_area:
+        side = jnp.sqrt(least_area + (1 - least_area) * (area + 1) / 2)
+        wider = _CROP_ASPECT ** (stretch / 2)
+        width, height = (
+            jnp.minimum(width * side * wider, aspect),
+            jnp.minimum(height * side / wider, 1),
+        )
+        x, y = across * (aspect - width) / 2, down * (1 - height) / 2
+    v, u = jnp.meshgrid(*((jnp.arange(n) + 0.5) / n - 0.5 for n in size), indexing="ij")
+    angle, u, v = turn * math.radians(degrees), u * width, v * height
+    x, y = x + u * jnp.cos(angle) - v * jnp.sin(angle), y + u * jnp.sin(angle) + v * jnp.cos(angle)
+    rows, columns = (y + 0.5) * image.shape[0] - 0.5, (x / aspect + 0.5) * image.shape[1] - 0.5
+    inside = (jnp.abs(y) <= 0.5) & (jnp.abs(x) <= aspect / 2)
+    return jnp.where(inside[..., None], _bilinear(image, rows, columns), 0)
+
+
+def _bilinear(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """Not `map_coordinates`, which would work out every position anew for each channel."""
+    height, width, channels = image.shape
+    rows, columns = jnp.clip(rows, 0, height - 1), jnp.clip(columns, 0, width - 1)
+    top, left = rows.astype(jnp.int32), columns.astype(jnp.int32)
+    bottom, right = jnp.minimum(top + 1, height - 1), jnp.minimum(left + 1, width - 1)
+    down, across = (rows - top)[..., None], (columns - left)[..., None]
+
+    def line(row: jax.Array) -> jax.Array:
+        pixels = jnp.reshape(image, (-1, channels))
+        first, second = (
+            pixels.at[row * width + column].get(mode="promise_in_bounds")
+            for column in (left, right)
+        )
+        return first + across * (second - first)
+
+    return (1 - down) * line(top) + down * line(bottom)
+
+
+def recolour(image: jax.Array, key: jax.Array, strength: float) -> jax.Array:
+    """Scales one image's saturation and contrast by 1 ± `strength` at most, and moves its
+    brightness by up to that many standard deviations.
+    """
+    saturation, contrast, brightness = strength * jax.random.uniform(key, (3,), minval=-1)
+    image += saturation * (image - image.mean(axis=-1, keepdims=True))
+    return image + contrast * (image - image.mean()) + brightness
+
+
+def erase(image: jax.Array, key: jax.Array, probability: float) -> jax.Array:
+    """With that probability, blanks a box of 2 to 25% of one image."""
+    chance, area, stretch, down, across = jax.random.uniform(key, (5,))
+    side = jnp.sqrt(_BOX_AREA[0] + area * (_BOX_AREA[1] - _BOX_AREA[0]))
+    wider = _BOX_ASPECT ** (stretch - 0.5)
+
+    def covered(count: int, length: jax.Array, place: jax.Array) -> jax.Array:
+        offsets = (jnp.arange(count) + 0.5) / count - place * (1 - length)
+        return (offsets >= 0) & (offsets < length)
+
+    rows = covered(image.shape[0], side / wider, down)
+    columns = covered(image.shape[1], side * wider, across)
+    return jnp.where(
+        (chance < probability) & rows[:, None, None] & columns[None, :, None], 0, image
+    )
+
+
+def mix(values: jax.Array, partners: jax.Array, keys: jax.Array, alpha: float) -> jax.Array:
+    """Mixup (Zhang et al. 2018), with a share from Beta(α, α) for each example.
+
+    The same keys give the same shares for images and for their soft labels.
+    """
+    shares = jax.vmap(lambda key: jax.random.beta(key, alpha, alpha))(keys)
+    return jax.vmap(lambda x, other, share: x + jnp.minimum(share, 1 - share) * (other - x))(
+        values, partners, shares
+    )

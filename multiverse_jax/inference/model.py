@@ -148,8 +148,8 @@ class Model:
             return self
         return dataclasses.replace(self, config=config, threshold=None, result=None)
 
-    def as_file(self) -> Path:
-        """A model file in the cache that holds this model, for where only a path will do."""
+    def as_path(self) -> Path:
+        """Its run folder or, if that does not hold it as it is now, a model file in the cache."""
         from multiverse_jax.inference.model_file import cached_file
 
         return cached_file(self)

@@ -1,5 +1,6 @@
 """A model as one self-describing safetensors file."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -33,6 +34,9 @@ def write_model(model: Model, path: Path) -> None:
 
 def cached_file(model: Model) -> Path:
     content = to_bytes(model)
+    with contextlib.suppress(OSError):
+        if model.folder and model.file and model.file.read_bytes() == content:
+            return model.folder
     path = cache_root() / "models" / f"{hashlib.sha256(content).hexdigest()[:32]}.safetensors"
     write_atomically(path, content)
     return path

@@ -6,12 +6,11 @@ import functools
 from collections.abc import Mapping
 
 import jax
-import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.batches import BatchOrder
-from multiverse_jax.data.dataset import Dataset, Split
+from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.pairs import draw_pairs
@@ -20,12 +19,15 @@ from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Classifier, build_model, for_any_backend
 from multiverse_jax.models.vetting import vetted_shapes
 from multiverse_jax.training import capacity
+from multiverse_jax.training.augmenting import make_augment
+from multiverse_jax.training.distilling import Teaching
+from multiverse_jax.training.examples import bytes_of, training_examples
 from multiverse_jax.training.feed import Feed, device_feed, stream_feed
 from multiverse_jax.training.finetuning import with_base_weights, with_features
 from multiverse_jax.training.parts import create_state, make_train_step
 from multiverse_jax.training.setup import Setup
 from multiverse_jax.training.state import TrainState
-from multiverse_jax.training.step import STACKED, Batch, on_mesh, steps_per_call
+from multiverse_jax.training.step import STACKED, Augment, Batch, on_mesh, steps_per_call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,7 @@ class CompiledRun:
         template: The state's shapes and dtypes.
         runners: The compiled step, by the number of batches that it takes in one call.
         streamed: Whether batches are read from the cache, rather than from a copy on the devices.
+        examples: What the batches are rows of.
     """
 
     config: ConfigDict
@@ -49,6 +52,9 @@ class CompiledRun:
     template: TrainState
     runners: Mapping[int, jax.stages.Compiled]
     streamed: bool
+    examples: Batch
+    augment: Augment
+    teaching: Teaching | None
 
     def new_state(self) -> TrainState:
         image_shape = self.dataset.preprocessing.image_shape
@@ -56,11 +62,10 @@ class CompiledRun:
         return with_base_weights(state, self.base) if self.base else state
 
     def feed(self, first_step: int) -> contextlib.AbstractContextManager[Feed]:
-        data = _examples(self.dataset.train)
         if not self.streamed:
-            return device_feed(data, self.order, self.mesh)
+            return device_feed(self.examples, self.order, self.mesh)
         steps, read_ahead = range(first_step, self.total_steps), 8 + 2 * max(self.runners)
-        return stream_feed(data, self.order, self.mesh, steps, read_ahead)
+        return stream_feed(self.examples, self.order, self.mesh, steps, read_ahead)
 
 
 def count_steps(config: ConfigDict, dataset: Dataset) -> int:
@@ -85,10 +90,12 @@ def compile_run(setup: Setup) -> CompiledRun:
     template = check_feasible(config, dataset)
     if base and config.finetune.freeze:
         dataset = with_features(dataset, base, config)
-    train, inputs = config.train, _examples(dataset.train)["image"]
+    train, examples = config.train, training_examples(dataclasses.replace(setup, dataset=dataset))
     model, total_steps = build_model(config, len(dataset.class_names)), count_steps(config, dataset)
-    balance = dataset.train.labels if train.balanced else None
-    order = BatchOrder(len(dataset.train), train.batch_size, config.seed, balance)
+    labels = examples["label"].argmax(axis=1) if setup.teaching else examples["label"]
+    order = BatchOrder(
+        len(labels), train.batch_size, config.seed, labels if train.balanced else None
+    )
     mesh = batch_mesh(train.batch_size, jax.devices())
     if train.precision == "bfloat16":
         capacity.warn_if_bfloat16_is_slow()
@@ -99,15 +106,18 @@ def compile_run(setup: Setup) -> CompiledRun:
     featured = isinstance(dataset.train, FeaturedSplit)
     standardize = None if featured else dataset.preprocessing.apply
     stepped = model.clone(takes_features=featured)
-    train_step = make_train_step(config, stepped, total_steps, standardize)
+    augment = make_augment(config, model.num_classes, dataset.preprocessing.image_shape[:2])
+    train_step = make_train_step(
+        config, stepped, total_steps, standardize, augment=_as_it_is if featured else augment
+    )
     step = on_mesh(train_step, mesh, model.trunk.takes_shares)
     state = jax.tree.map(lambda leaf: leaf.update(sharding=replicated(mesh)), template)
     stacked = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, STACKED))
     runners = {}
     for count in {1, steps_per_call(jax.default_backend())}:
         batches = {
-            "image": stacked((count, train.batch_size, *inputs.shape[1:]), inputs.dtype),
-            "label": stacked((count, train.batch_size), np.int32),
+            name: stacked((count, train.batch_size, *array.shape[1:]), array.dtype)
+            for name, array in examples.items()
         }
         runners[count] = step.lower(state, batches).compile()
     used = max(map(capacity.step_bytes, runners.values()))
@@ -117,15 +127,26 @@ def compile_run(setup: Setup) -> CompiledRun:
         "A training step",
         "Lower train.batch_size, data.image_size or the model's size.",
     )
-    streamed = _must_stream(train.feed, inputs.nbytes, used, mesh)
+    streamed = _must_stream(train.feed, bytes_of(examples), used, mesh)
     return CompiledRun(
-        config, dataset, base, order, total_steps, mesh, model, template, runners, streamed
+        config,
+        dataset,
+        base,
+        order,
+        total_steps,
+        mesh,
+        model,
+        template,
+        runners,
+        streamed,
+        examples,
+        augment,
+        setup.teaching,
     )
 
 
-def _examples(split: Split) -> Batch:
-    inputs = split.features if isinstance(split, FeaturedSplit) else split.images
-    return {"image": inputs, "label": split.labels}
+def _as_it_is(key: jax.Array, batch: Batch) -> Batch:
+    return batch
 
 
 def _check_sizes(config: ConfigDict, dataset: Dataset, smallest_image: int) -> None:

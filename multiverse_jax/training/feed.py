@@ -18,7 +18,7 @@ Feed = Callable[[int, int], Batch]
 @contextlib.contextmanager
 def device_feed(data: Batch, order: BatchOrder, mesh: Mesh) -> Iterator[Feed]:
     """Only row numbers cross to the devices."""
-    data = jax.device_put(dict(data), replicated(mesh))
+    data = jax.device_put({name: array[:] for name, array in data.items()}, replicated(mesh))
     sharding = NamedSharding(mesh, STACKED)
     gather = jax.jit(
         lambda data, rows: {name: array[rows] for name, array in data.items()},

@@ -12,13 +12,14 @@ from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.config.fields import flatten
+from multiverse_jax.config.fields import COMMON_FIELDS, flatten
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.inference.features import FeaturedSplit
 from multiverse_jax.inference.forward import trunk_features
 from multiverse_jax.inference.locate import open_model
 from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.pretrained import without_top
 from multiverse_jax.storage import digest_arrays
 from multiverse_jax.training.state import TrainState
 
@@ -27,22 +28,29 @@ def load_base(config: ConfigDict) -> Model | None:
     """A base with a trunk of the user's gets its class from the config's `model.name`."""
     if not config.finetune.model:
         return None
-    return open_model(config.finetune.model, config.model.name).averaged()
+    return without_top(open_model(config.finetune.model, config.model.name).averaged())
+
+
+def fingerprint_of(model: Model) -> str:
+    """Stands for a model's weights and input in a run's identity, wherever its file is."""
+    weights = traverse_util.flatten_dict(dict(model.variables), sep="/")
+    return digest_arrays(weights, repr(model.preprocessing))[:16]
 
 
 def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
     """The config with the base's trunk and input. The embedding and the head stay its own."""
     preprocessing = base.preprocessing
-    weights = traverse_util.flatten_dict(dict(base.variables), sep="/")
     adopted = flatten({"model": base.config.model}) | {
         "model.embedding": config.model.embedding,
         "data.image_size": config.data.image_size or max(preprocessing.height, preprocessing.width),
         "data.channels": preprocessing.channels,
         "data.standardize": preprocessing.standardize,
-        "finetune.digest": digest_arrays(weights, repr(preprocessing))[:16],
+        "finetune.digest": fingerprint_of(base),
     }
     if config.finetune.freeze:
-        adopted |= {"augment.flip": False, "augment.shift": 0}
+        adopted |= {
+            name: f.default for name, f in COMMON_FIELDS.items() if name.startswith("augment.")
+        }
     return checked_config(config, adopted)
 
 
@@ -63,7 +71,8 @@ def with_base_weights(state: TrainState, base: Model) -> TrainState:
         kept.append("embedding")
     params = {**state.params, **{name: base.params[name] for name in kept}}
     batch_stats = base.variables.get("batch_stats", {})
-    return dataclasses.replace(state, params=params, batch_stats=batch_stats)
+    state = dataclasses.replace(state, params=params, batch_stats=batch_stats)
+    return dataclasses.replace(state, average=state.average and state.variables)
 
 
 def with_features(dataset: Dataset, base: Model, config: ConfigDict) -> Dataset:

@@ -91,7 +91,7 @@ class _Loop:
                 state = self._finite_state()
                 last = progress.step == compiled.total_steps
                 if hosts.is_primary() and (last or progress.step % per_epoch == 0):
-                    self._validate(state.variables)
+                    self._validate(state.outcome)
                 progress.seconds = time.perf_counter() - started
                 signal_number = hosts.largest(stop.signal_number)
                 if hosts.is_primary() and (

@@ -1,4 +1,4 @@
-"""SGD with momentum or Muon, their schedule, and the multiverse's rules for the head."""
+"""SGD with momentum, AdamW or Muon, their schedule, and the multiverse's rules for the head."""
 
 import functools
 from typing import Any
@@ -37,7 +37,7 @@ def make_schedule(config: ConfigDict, total_steps: int) -> optax.Schedule:
 
 
 def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransformation:
-    """Clips the gradient, adds weight decay to kernels, and takes a momentum step.
+    """The config's optimiser: it clips the gradient, decays the kernels, and takes a step.
 
     Section VI of Littwin and Wolf sums the k losses and divides the lower layers' rate by k. On our
     mean loss that is the head's rate times k, with all weight decay divided by k.
@@ -45,17 +45,22 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
     train, multiverse, copies = config.train, config.multiverse, head_copies(config)
     schedule = make_schedule(config, total_steps)
 
-    def sgd(rate_factor: int, divide_decay: bool) -> optax.GradientTransformation:
+    def descent(rate_factor: int, divide_decay: bool) -> optax.GradientTransformation:
+        def rate(step: Any) -> Any:
+            return rate_factor * schedule(step)
+
+        decay = train.weight_decay / (copies if divide_decay else 1)
+        if train.optimizer == "adamw":
+            return optax.adamw(rate, b1=train.momentum, weight_decay=decay, mask=_kernels)
         return optax.chain(
-            optax.add_decayed_weights(
-                train.weight_decay / (copies if divide_decay else 1), _kernels
-            ),
-            optax.sgd(lambda step: rate_factor * schedule(step), train.momentum),
+            optax.add_decayed_weights(decay, _kernels), optax.sgd(rate, train.momentum)
         )
 
+    # Adam's steps do not shrink with the gradient, so the head has nothing to make up for.
+    head_factor = copies if multiverse.scale_head_rate and train.optimizer == "sgd" else 1
     parts = {
-        "head": sgd(copies if multiverse.scale_head_rate else 1, multiverse.divide_decay != "none"),
-        "below": sgd(1, multiverse.divide_decay == "all"),
+        "head": descent(head_factor, multiverse.divide_decay != "none"),
+        "below": descent(1, multiverse.divide_decay == "all"),
     }
     if train.muon_rate:
         parts["muon"] = _muon(train, schedule, build_model(config, num_classes=1).trunk)
@@ -76,7 +81,7 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
 def _muon(
     train: ConfigDict, schedule: optax.Schedule, trunk: Trunk
 ) -> optax.GradientTransformation:
-    """Momentum with its singular values set near 1. Weights decay as fast as they do under SGD."""
+    """Momentum with its singular values set near 1. Weights decay as fast as the others do."""
 
     def as_matrices(kernels: Any) -> Any:
         return jax.tree.map(
@@ -84,10 +89,12 @@ def _muon(
             kernels,
         )
 
+    # Under SGD, momentum adds up the decay of earlier steps too.
+    kept = 1 - train.momentum if train.optimizer == "sgd" else 1
     return optax.chain(
         optax.contrib.scale_by_muon(beta=train.momentum, weight_dimension_numbers=as_matrices),
         optax.scale(train.muon_rate / train.learning_rate),
-        optax.add_decayed_weights(train.weight_decay / (1 - train.momentum)),
+        optax.add_decayed_weights(train.weight_decay / kept),
         optax.scale_by_learning_rate(schedule),
     )
 

@@ -8,29 +8,22 @@ import optax
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.data import augmentation
-from multiverse_jax.layers.batch import example_keys
 from multiverse_jax.losses import multiverse_loss
 from multiverse_jax.models.classifier import Classifier
+from multiverse_jax.training.augmenting import make_augment
 from multiverse_jax.training.optimizer import make_optimizer, make_schedule
 from multiverse_jax.training.state import TrainState, initial_state
-from multiverse_jax.training.step import Augment, Batch, Loss, Parts, TrainStep, step_of
-
-
-def make_augment(config: ConfigDict) -> Augment:
-    """The config's augmentation, as `(key, batch) -> batch` on standardised images."""
-    flip, shift = config.augment.flip, config.augment.shift
-
-    def augment(key: jax.Array, batch: Batch) -> Batch:
-        keys = example_keys(key, len(batch["image"]))
-        return {**batch, "image": augmentation.augment(batch["image"], keys, flip, shift)}
-
-    return augment
+from multiverse_jax.training.step import Augment, Loss, Parts, TrainStep, step_of
 
 
 def make_loss(config: ConfigDict) -> Loss:
     """The config's loss, as `(logits, labels) -> scalar`. The step adds the penalty."""
-    return functools.partial(multiverse_loss, smoothing=config.train.label_smoothing)
+    loss = functools.partial(multiverse_loss, smoothing=config.train.label_smoothing)
+    if not config.distill.teacher:
+        return loss
+    # As in Hinton et al. 2015: the square keeps the gradient's size at any temperature.
+    temperature = config.distill.temperature
+    return lambda logits, labels: temperature**2 * loss(logits / temperature, labels)
 
 
 def make_train_step(
@@ -60,11 +53,12 @@ def make_train_step(
     """
     parts = Parts(
         optimizer or make_optimizer(config, total_steps),
-        augment or make_augment(config),
+        augment or make_augment(config, model.num_classes),
         loss or make_loss(config),
         config.multiverse.penalty,
         standardize,
         None if optimizer else make_schedule(config, total_steps),
+        config.train.average,
     )
     return step_of(model, parts)
 
@@ -83,4 +77,4 @@ def create_state(
     """
     config = checked_config(config)
     optimizer = optimizer or make_optimizer(config, total_steps)
-    return initial_state(model, optimizer, image_shape, config.seed)
+    return initial_state(model, optimizer, image_shape, config.seed, config.train.average > 0)

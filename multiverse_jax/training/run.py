@@ -10,24 +10,25 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from multiverse_jax.config import checked_config
+from multiverse_jax.config import checked_config, load_config
+from multiverse_jax.config.fields import flatten
 from multiverse_jax.data.survey import describe
+from multiverse_jax.data.views import unlabelled_views
 from multiverse_jax.errors import DivergedError, UserError
-from multiverse_jax.inference.assessment import assess
 from multiverse_jax.inference.model import Model
-from multiverse_jax.inference.model_file import read_model, write_model
+from multiverse_jax.inference.model_file import read_model
 from multiverse_jax.models.weights import count_params
-from multiverse_jax.reporting.run_report import write_run_report
 from multiverse_jax.runs import Identity, RunFolder
 from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts
-from multiverse_jax.training.compiled import CompiledRun, compile_run
+from multiverse_jax.training.compiled import CompiledRun, check_feasible, compile_run
+from multiverse_jax.training.finishing import draw_report, finish
 from multiverse_jax.training.loop import fit
-from multiverse_jax.training.progress import Progress
-from multiverse_jax.training.provenance import provenance
-from multiverse_jax.training.setup import set_up
+from multiverse_jax.training.setup import Setup, set_up
 
 logger = logging.getLogger(__name__)
+
+_TEACHERS_OWN = "data.image_size", "data.largest_size", "data.channels", "data.standardize"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,8 @@ def run(
     config = checked_config(
         config, {} if data is None else {"data.name": "custom", "data.path": ""}
     )
+    if config.distill.teacher_config and not config.distill.teacher:
+        config = checked_config(config, {"distill.teacher": _train_teacher(config, workdir, data)})
     setup = set_up(config, data)
     config, dataset = setup.config, setup.dataset
     identity = Identity.of(config, dataset)
@@ -53,9 +56,45 @@ def run(
     if hosts.on_primary(lambda: _is_finished(folder, identity)):
         logger.info("The run in %s is already finished.", folder.path)
         if hosts.is_primary() and not folder.report_file.exists():
-            _report(folder)
+            draw_report(folder)
         return _outcome(folder, config)
 
+    _describe(setup)
+    compiled = compile_run(setup)
+    try:
+        _train_in(folder, identity, compiled)
+    except DivergedError:
+        if hosts.is_primary():
+            draw_report(folder)
+        raise
+    return _outcome(folder, config)
+
+
+def _train_teacher(
+    student: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None
+) -> Path:
+    """On the student's data and splits, at a size of its own. It resumes as any run does."""
+    # Whatever would stop the student is found before the teacher's minutes are spent.
+    alone = set_up(
+        checked_config(student, {"distill.teacher_config": "", "distill.images": ""}), data
+    )
+    check_feasible(alone.config, alone.dataset)
+    if student.distill.images:
+        unlabelled_views(student.distill.images, alone.dataset.preprocessing.geometry, student.data)
+    folder = RunFolder(workdir).path / "teacher" if workdir else None
+    if workdir and folder and not folder.exists():
+        hosts.on_primary(lambda: RunFolder(workdir).check(Identity.of(alone.config, alone.dataset)))
+    shared = {
+        name: value
+        for name, value in flatten({"data": student.data, "seed": student.seed}).items()
+        if name not in _TEACHERS_OWN
+    }
+    logger.info("Training the teacher first, by the config %s.", student.distill.teacher_config)
+    return run(load_config(student.distill.teacher_config, shared), folder, data).folder.path
+
+
+def _describe(setup: Setup) -> None:
+    config, dataset, teaching = setup.config, setup.dataset, setup.teaching
     describe(dataset, config.train.balanced)
     if setup.base:
         how = "frozen, so without augmentation" if config.finetune.freeze else "trained further"
@@ -67,14 +106,15 @@ def run(
         )
         if (width := setup.base.config.model.embedding) not in (0, config.model.embedding):
             logger.info("Its embedding is left out; --config.model.embedding=%d keeps it.", width)
-    compiled = compile_run(setup)
-    try:
-        _train_in(folder, identity, compiled)
-    except DivergedError:
-        if hosts.is_primary():
-            _report(folder)
-        raise
-    return _outcome(folder, config)
+    if config.train.calibrate and not dataset.validation:
+        logger.warning("There is no validation split, so probabilities will not be calibrated.")
+    if teaching and config.distill.images:
+        logger.info(
+            "The teacher also labels %s images of %s. Left out, as copies of held-out images: %s.",
+            f"{len(teaching.extras):,}",
+            config.distill.images,
+            f"{teaching.left_out:,}",
+        )
 
 
 def _train_in(folder: RunFolder, identity: Identity, compiled: CompiledRun) -> None:
@@ -90,7 +130,7 @@ def _train_in(folder: RunFolder, identity: Identity, compiled: CompiledRun) -> N
             folder.path,
         )
         model, progress = fit(compiled, folder)
-        hosts.on_primary(lambda: _finish(folder, compiled, model, progress))
+        hosts.on_primary(lambda: finish(folder, compiled, model, progress))
 
 
 def _is_finished(folder: RunFolder, identity: Identity) -> bool:
@@ -110,14 +150,6 @@ def _is_finished(folder: RunFolder, identity: Identity) -> bool:
     return True
 
 
-def _report(folder: RunFolder) -> None:
-    """The model and the result are safe by now, and a figure that fails must not hide them."""
-    try:
-        write_run_report(folder.path)
-    except Exception as error:
-        logger.warning("The report could not be drawn: %s", error)
-
-
 def _outcome(folder: RunFolder, config: ConfigDict) -> FinishedRun:
     def read() -> FinishedRun:
         model = read_model(folder.model_file, config.model.name)
@@ -125,18 +157,3 @@ def _outcome(folder: RunFolder, config: ConfigDict) -> FinishedRun:
         return FinishedRun(folder, model, read_json(folder.result_file))
 
     return hosts.on_primary(read)
-
-
-def _finish(folder: RunFolder, compiled: CompiledRun, model: Model, progress: Progress) -> None:
-    logger.info("Scoring the weights of step %s.", f"{progress.best_step:,}")
-    figures, arrays = assess(model, compiled.dataset)
-    model = dataclasses.replace(model, threshold=figures.get("transfer_threshold"))
-    write_model(model, folder.model_file)
-    training = {
-        "steps": progress.step,
-        "best_step": progress.best_step,
-        "seconds": progress.seconds,
-        "images_per_second": progress.step * compiled.order.batch_size / progress.seconds,
-    }
-    folder.finish(figures | training | provenance(compiled), arrays)
-    _report(folder)

@@ -15,7 +15,7 @@ from multiverse_jax.layers.batch import BATCH_AXIS, batch_axis
 from multiverse_jax.models.classifier import Classifier
 from multiverse_jax.models.trunk import CopyPath
 from multiverse_jax.models.weights import largest_cosine, total_penalty
-from multiverse_jax.training.state import TrainState, trainable
+from multiverse_jax.training.state import TrainState, moving_average, trainable
 
 # "image" (N, H, W, C), and "label": class numbers (N,) or probabilities (N, classes).
 Batch = Mapping[str, Any]
@@ -38,6 +38,7 @@ class Parts:
         penalty: λ, which multiplies the overlap between copies.
         standardize: Turns a batch's images into floats. Without it they must be floats already.
         schedule: The optimiser's learning rate, if that is to be among the metrics.
+        average: The decay of the moving average, in a state that has one.
     """
 
     optimizer: optax.GradientTransformation
@@ -46,6 +47,7 @@ class Parts:
     penalty: float
     standardize: Callable[[jax.Array], jax.Array] | None = None
     schedule: optax.Schedule | None = None
+    average: float = 0.0
 
 
 def step_of(model: Classifier, parts: Parts) -> TrainStep:
@@ -96,7 +98,10 @@ def step_of(model: Classifier, parts: Parts) -> TrainStep:
             metrics["mean_abs_cosine"] = largest_cosine(model, state.params)
         updates, opt_state = parts.optimizer.update(gradients, state.opt_state, trained)
         params = {**state.params, **optax.apply_updates(trained, updates)}
-        return TrainState(state.step + 1, state.key, params, batch_stats, opt_state), metrics
+        state = TrainState(state.step + 1, state.key, params, batch_stats, opt_state, state.average)
+        if state.average:
+            state = dataclasses.replace(state, average=moving_average(state, parts.average))
+        return state, metrics
 
     return train_step
 

@@ -126,10 +126,10 @@ def test_a_run_that_was_stopped_before_its_report_gets_one(tiny_run, new_run, mo
     def stopped(path):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("multiverse_jax.training.run.write_run_report", stopped)
+    monkeypatch.setattr("multiverse_jax.training.finishing.write_run_report", stopped)
     with pytest.raises(KeyboardInterrupt):
         new_run.train()
-    monkeypatch.setattr("multiverse_jax.training.run.write_run_report", drawn.append)
+    monkeypatch.setattr("multiverse_jax.training.finishing.write_run_report", drawn.append)
     new_run.train()
     assert drawn == [new_run.folder.path]
 
@@ -137,6 +137,6 @@ def test_a_run_that_was_stopped_before_its_report_gets_one(tiny_run, new_run, mo
 def test_a_report_that_fails_does_not_cost_the_model(tiny_run, new_run, monkeypatch, caplog):
     shutil.copytree(tiny_run.folder.path, new_run.folder.path)
     new_run.folder.report_file.unlink()
-    monkeypatch.setattr("multiverse_jax.training.run.write_run_report", lambda path: 1 / 0)
+    monkeypatch.setattr("multiverse_jax.training.finishing.write_run_report", lambda path: 1 / 0)
     assert new_run.train().result == tiny_run.result()
     assert "report could not be drawn" in caplog.text

@@ -74,7 +74,7 @@ def test_accelerator_path_lowers(platform, monkeypatch):
 
 def test_a_run_on_the_accelerator_path_matches_the_cpus(tiny_run, new_run, monkeypatch):
     """Scans of 3 steps do not divide the gaps between checkpoints, so single steps are mixed in."""
-    monkeypatch.setattr(plan, "steps_per_call", lambda platform: 3)
+    monkeypatch.setattr(compiled, "steps_per_call", lambda platform: 3)
     new_run.train({"train.convolution": "reference"})
     assert new_run.losses() == pytest.approx(tiny_run.losses(), abs=2e-3)
 

@@ -5,6 +5,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.training.optimizer import make_optimizer, make_schedule
+from multiverse_jax.training.state import TrainState, moving_average
 
 
 def rates(total_steps, **train):
@@ -75,3 +76,19 @@ def test_rate_and_decay_with_four_copies(settings, head, trunk):
     updates = update({"multiverse.copies": 4, "train.weight_decay": 1.0} | settings, gradient=0)
     assert (-updates["head"]["kernel"][0], -updates["trunk"]["kernel"][0]) == (head, trunk)
     assert not updates["trunk"]["bias"].any()
+
+
+def test_adamw_steps_by_the_rate_and_decays_kernels_apart_from_the_gradient():
+    updates = update({"train.optimizer": "adamw", "train.weight_decay": 0.25}, gradient=100)
+    np.testing.assert_allclose(updates["trunk"]["kernel"], -1.25, rtol=1e-4)
+    np.testing.assert_allclose(updates["trunk"]["bias"], -1, rtol=1e-4)
+
+
+def test_the_average_forgets_fast_at_first_and_then_at_its_decay():
+    for step, share in {1: 0.9, 9: 0.5, 1000: 0.1}.items():
+        old = {"params": jnp.zeros(()), "batch_stats": jnp.ones(())}
+        state = TrainState(jnp.int32(step), None, jnp.ones(()), jnp.ones(()), None, old)
+        assert moving_average(state, 0.9) == {
+            "params": pytest.approx(share, rel=1e-5),
+            "batch_stats": 1,
+        }

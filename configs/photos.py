@@ -1,0 +1,40 @@
+"""A MobileNet from ImageNet, fine-tuned on your photos: accurate, with about a million parameters.
+
+multiverse-jax train --config=photos --config.data.path=photos/
+"""
+
+from ml_collections import ConfigDict
+
+from multiverse_jax import make_config
+
+SETTINGS = {
+    "data.name": "custom",
+    "data.image_size": 160,
+    "augment.flip": True,
+    "augment.resized_crop": 0.5,
+    "model.name": "mobilenetv3_small",
+    "finetune.model": "hf:timm/mobilenetv3_small_100.lamb_in1k",
+    "train.optimizer": "adamw",
+    "train.epochs": 0,
+    "train.budget": 15_000,
+    "train.batch_size": 0,
+    "train.learning_rate": 1e-3,
+    "train.schedule": "cosine",
+    "train.warmup_steps": 40,
+    "train.weight_decay": 0.05,
+    "train.label_smoothing": 0.1,
+    "train.calibrate": True,
+}
+
+VARIANTS = {
+    "small": {
+        "data.image_size": 224,
+        "finetune.freeze": True,
+        "train.budget": 60_000,
+        "train.learning_rate": 3e-3,
+    }
+}
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return make_config(SETTINGS, variant, VARIANTS)

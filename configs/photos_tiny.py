@@ -1,0 +1,40 @@
+"""A tied net of under 100,000 parameters that learns from a teacher, by default from `photos`.
+
+multiverse-jax train --config=photos_tiny --config.data.path=photos/
+"""
+
+from ml_collections import ConfigDict
+
+from multiverse_jax import make_config
+
+SETTINGS = {
+    "data.name": "custom",
+    "data.largest_size": 48,
+    "augment.flip": True,
+    "augment.shift": 3,
+    "model.name": "compact",
+    "model.maps": 64,
+    "distill.teacher_config": "photos",
+    "train.epochs": 0,
+    "train.budget": 200_000,
+    "train.batch_size": 0,
+    "train.learning_rate": 0.05,
+    "train.muon_rate": 0.02,
+    "train.warmup_steps": 50,
+    "train.clip_norm": 5.0,
+    "train.weight_decay": 5e-4,
+    "train.calibrate": True,
+}
+
+VARIANTS = {
+    "small": {
+        "data.largest_size": 32,
+        "model.maps": 40,
+        "distill.teacher_config": "photos:small",
+        "train.budget": 40_000,
+    }
+}
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    return make_config(SETTINGS, variant, VARIANTS)
