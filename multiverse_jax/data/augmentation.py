@@ -80,7 +80,7 @@ def _bilinear(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Arra
     down, across = (rows - top)[..., None], (columns - left)[..., None]
 
     def line(row: jax.Array) -> jax.Array:
-        pixels = jnp.reshape(image, (-1, channels))
+        pixels = jnp.asarray(image).reshape(-1, channels)
         first, second = (
             pixels.at[row * width + column].get(mode="promise_in_bounds")
             for column in (left, right)
