@@ -54,7 +54,7 @@ def resample(
     area, stretch, across, down, turn = jax.random.uniform(key, (5,), minval=-1)
     # Lengths are in heights of the picture, from its centre.
     height = jnp.minimum(1, aspect * size[0] / size[1])
-    width, x, y = height * size[1] / size[0], 0.0, 0.0
+    width, (x, y) = height * size[1] / size[0], jnp.zeros(2)
     if least_area:
         side = jnp.sqrt(least_area + (1 - least_area) * (area + 1) / 2)
         wider = _CROP_ASPECT ** (stretch / 2)

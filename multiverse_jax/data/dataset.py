@@ -74,7 +74,7 @@ class Places:
 
     def name(self, row: int) -> str:
         place = int(self.rows[row])
-        return (self.paths and self.paths[place]) or f"row {place} of x_{self.stored}"
+        return (self.paths[place] if self.paths else "") or f"row {place} of x_{self.stored}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -57,8 +57,9 @@ def teaching_for(config: ConfigDict, dataset: Dataset) -> Teaching:
         geometry = dataset.preprocessing.geometry
         images, _, images_digest = unlabelled_views(config.distill.images, geometry, config.data)
         usable = np.ones(len(images), bool)
-        for held_out in filter(None, (dataset.validation, dataset.test, dataset.target)):
-            usable &= ~are_copies(images, held_out.images)
+        for held_out in (dataset.validation, dataset.test, dataset.target):
+            if held_out:
+                usable &= ~are_copies(images, held_out.images)
     columns = [teacher.class_names.index(name) for name in dataset.class_names]
     # The same weights answer otherwise at another depth or scale.
     shape = teacher.config.model.to_dict(), teacher.config.head.to_dict()

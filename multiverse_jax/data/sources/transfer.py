@@ -57,8 +57,7 @@ def _attempt(url: str, file: io.BufferedWriter, size: int) -> None:
     try:
         _append_the_rest(url, file, size)
     except requests.HTTPError as error:
-        assert error.response is not None
-        status = error.response.status_code
+        status = cast(requests.Response, error.response).status_code
         passing = status in _BUSY or status >= HTTPStatus.INTERNAL_SERVER_ERROR
         kind = _PassingError if passing else TransferError
         raise kind(f"the server answered {status}") from error
