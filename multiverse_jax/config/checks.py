@@ -45,6 +45,9 @@ def checked_config(*settings: Settings) -> ConfigDict:
         raise UserError("A student's trunk must learn too. Set finetune.freeze=False.")
     if distill.images and not (distill.teacher or distill.teacher_config):
         raise UserError("Distillation needs a teacher: --config.distill.teacher=MODEL.")
+    unturned = config.finetune.freeze or distill.teacher or distill.teacher_config
+    if config.data.orientations > 1 and unturned:
+        raise UserError("data.orientations needs a trunk that is not frozen, and no teacher.")
     layers = [*layer_names(config.model.name), *ABOVE_TRUNK]
     for layer in config.multiverse.at:
         if layer not in layers:

@@ -24,6 +24,7 @@ COMMON_FIELDS = {
     "augment.shift": Field(0, whole(0)),
     "augment.resized_crop": Field(0.0, rules.RATE),
     "augment.rotate": Field(0.0, rules.real("degrees from 0 to 180", lambda x: 0 <= x <= 180)),
+    "augment.distort": Field(0.0, rules.FRACTION),
     "augment.colour": Field(0.0, rules.FRACTION),
     "augment.erase": Field(0.0, rules.RATE),
     "augment.mixup": Field(0.0, rules.NON_NEGATIVE),

@@ -68,10 +68,10 @@ def resample(
     x, y = x + u * jnp.cos(angle) - v * jnp.sin(angle), y + u * jnp.sin(angle) + v * jnp.cos(angle)
     rows, columns = (y + 0.5) * image.shape[0] - 0.5, (x / aspect + 0.5) * image.shape[1] - 0.5
     inside = (jnp.abs(y) <= 0.5) & (jnp.abs(x) <= aspect / 2)
-    return jnp.where(inside[..., None], _bilinear(image, rows, columns), 0)
+    return jnp.where(inside[..., None], bilinear(image, rows, columns), 0)
 
 
-def _bilinear(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+def bilinear(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
     """Not `map_coordinates`, which would work out every position anew for each channel."""
     height, width, channels = image.shape
     rows, columns = jnp.clip(rows, 0, height - 1), jnp.clip(columns, 0, width - 1)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from multiverse_jax.data.cache import digest_of
 from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Split, Target
 from multiverse_jax.data.decoding import Decoded
+from multiverse_jax.data.drawings import oriented_names
 from multiverse_jax.data.entries import (
     labelled_entry,
     places_in,
@@ -66,7 +67,9 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) ->
         validation=data.splits.get("validation"),
         test=data.splits.get("test"),
         target=target,
-        class_names=data.class_names,
+        class_names=oriented_names(
+            data.class_names, config.orientations, data.splits["train"].images.shape[1:]
+        ),
         preprocessing=Preprocessing(
             **data.geometry.to_dict(), standardize=config.standardize, **statistics
         ),

@@ -23,9 +23,10 @@ def summarize(dataset: Dataset) -> str:
     return f"{counts} images of {shape} in {len(dataset.class_names):,} classes"
 
 
-def describe(dataset: Dataset, balanced: bool) -> None:
+def describe(dataset: Dataset, balanced: bool, orientations: int = 1) -> None:
     """Logs the classes, counts and sizes, and warns of what would spoil training or its scores."""
-    names = dataset.class_names
+    # Turned classes get their images in the train step.
+    names = dataset.class_names[: len(dataset.class_names) // orientations]
     counts = np.bincount(dataset.train.labels, minlength=len(names))
     each = [f"{printable(name)} {count:,}" for name, count in zip(names, counts, strict=True)]
     logger.info("Data: %s.", summarize(dataset))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from multiverse_jax.data import augmentation
+from multiverse_jax.data import augmentation, drawings
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.batch import batch_axis, example_keys
 from multiverse_jax.training.step import Augment, Batch
@@ -20,11 +20,13 @@ def make_augment(
 
     Args:
         config: Its `augment` section is read.
-        num_classes: Needed for mixup, which makes the labels soft.
+        num_classes: Needed for mixup, which makes the labels soft, and for turned classes.
         size: The (height, width) that resized crops get; by default that of the images. A batch's
             "aspect", if it has one, is the true width over the height of each of its images.
     """
-    settings = config.augment
+    settings, orientations = config.augment, config.data.orientations
+    if orientations > 1 and (not num_classes or num_classes % orientations):
+        raise UserError("data.orientations multiplies the classes, so give num_classes for all.")
     if settings.mixup and not num_classes:
         raise UserError("augment.mixup makes the labels soft, so give num_classes.")
 
@@ -50,6 +52,12 @@ def make_augment(
             # Streams 0 and 1 are those of the flip and the shift.
             images = jax.vmap(resample)(images, aspects, stream(2))
         images = augmentation.augment(images, keys, settings.flip, settings.shift)
+        if orientations > 1:
+            drawn = jax.vmap(lambda key: jax.random.randint(key, (), 0, orientations))(stream(6))
+            images = jax.vmap(drawings.orient)(images, drawn)
+            labels = labels + drawn * (num_classes // orientations)
+        if settings.distort:
+            images = each(drawings.distort, 7, settings.distort)
         if settings.colour:
             images = each(augmentation.recolour, 3, settings.colour)
         if settings.erase:

@@ -95,7 +95,7 @@ def _train_teacher(
 
 def _describe(setup: Setup) -> None:
     config, dataset, teaching = setup.config, setup.dataset, setup.teaching
-    describe(dataset, config.train.balanced)
+    describe(dataset, config.train.balanced, config.data.orientations)
     if setup.base:
         how = "frozen, so without augmentation" if config.finetune.freeze else "trained further"
         logger.info(

@@ -56,7 +56,7 @@ def test_interpolation_is_scipys(seed):
     expected = scipy.ndimage.map_coordinates(
         image[..., 0], [rows, columns], order=1, mode="nearest"
     )
-    found = jax.jit(augmentation._bilinear)(image, rows, columns)
+    found = jax.jit(augmentation.bilinear)(image, rows, columns)
     np.testing.assert_allclose(found[..., 0], expected, atol=1e-5)
 
 
