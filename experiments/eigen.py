@@ -12,4 +12,5 @@ from multiverse_jax.studies.eigen import STUDIES
 DEFAULTS = [f"--study={','.join(STUDIES)}", "--config=svhn_tied:small", "--workdir=runs/eigen"]
 
 if __name__ == "__main__":
-    sys.exit(main(["sweep", *DEFAULTS, *sys.argv[1:]]))
+    sys.argv[1:1] = ["sweep", *DEFAULTS]
+    sys.exit(main())

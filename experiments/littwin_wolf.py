@@ -16,4 +16,5 @@ DEFAULTS = [
 ]
 
 if __name__ == "__main__":
-    sys.exit(main(["sweep", *DEFAULTS, *sys.argv[1:]]))
+    sys.argv[1:1] = ["sweep", *DEFAULTS]
+    sys.exit(main())

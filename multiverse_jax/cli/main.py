@@ -47,7 +47,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    status = exit_status(lambda: _run(sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
+    status = exit_status(lambda: _run(words), whole_process=argv is None)
     if status == 2:
         cluster.leave_at_once(status)
     return status

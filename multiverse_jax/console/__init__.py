@@ -1,5 +1,6 @@
 """How a process of our own talks and stops: its streams, Ctrl-C, and its exit status."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -12,8 +13,11 @@ from multiverse_jax.errors import Interrupted, UserError
 _BROKEN_PIPE_STATUS = 141
 
 
-def exit_status(work: Callable[[], object]) -> int:
-    """Does `work` with its notes on standard error, and turns what it raises into a status."""
+def exit_status(work: Callable[[], object], whole_process: bool = False) -> int:
+    """Does `work` with its notes on standard error, and turns what it raises into a status.
+
+    If `work` is all that the process does, a Ctrl-C with nothing to save ends the process here.
+    """
     with notes_on_stderr():
         try:
             with prompt_interrupts(), results_on_stdout():
@@ -28,5 +32,8 @@ def exit_status(work: Callable[[], object]) -> int:
             return _BROKEN_PIPE_STATUS
         except KeyboardInterrupt:
             print("Stopped.", file=sys.stderr)
+            if whole_process:
+                # XLA may still be compiling in a thread, and crashes if Python shuts down under it.
+                os._exit(128 + signal.SIGINT)
             return 128 + signal.SIGINT
     return 0

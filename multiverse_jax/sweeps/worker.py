@@ -21,7 +21,7 @@ def main(config_file: str, workdir: str) -> int:
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=_stop_when_closed, args=(lifeline,), daemon=True).start()
-    return exit_status(lambda: _train(config_file, workdir))
+    return exit_status(lambda: _train(config_file, workdir), whole_process=True)
 
 
 def _stop_when_closed(pipe: int) -> None:

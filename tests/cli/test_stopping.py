@@ -37,6 +37,26 @@ def test_ctrl_c_in_an_import_that_would_hide_it_stops_the_process(tmp_path):
     assert (done.returncode, done.stderr) == (130, "Stopped.\n")
 
 
+@pytest.mark.parametrize(
+    "setup",
+    [
+        # While the commands are imported.
+        "sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'argparse' and ctrl_c())",
+        # As while XLA compiles in a thread, when a normal exit ends in a segmentation fault.
+        "from multiverse_jax.cli import listing; listing.run = ctrl_c; atexit.register(os.abort)",
+    ],
+)
+def test_ctrl_c_ends_the_program_quietly(setup):
+    code = (
+        "import atexit, os, runpy, signal, sys; sys.argv[1:] = ['list']\n"
+        "def ctrl_c(*_): signal.raise_signal(signal.SIGINT)\n"
+        f"{setup}\n"
+        "runpy.run_module('multiverse_jax', run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "Stopped.\n")
+
+
 def test_a_closed_pipe_needs_no_sigpipe(monkeypatch):
     def closed():
         raise BrokenPipeError
