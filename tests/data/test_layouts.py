@@ -121,3 +121,43 @@ def test_control_characters_are_printed_escaped(tmp_path, caplog):
     describe(load_path(laid_out(tmp_path, "ant|bee\x1b[2J")), balanced=False)
     assert "bee\\x1b[2J" in caplog.text
     assert "\x1b" not in "".join(caplog.messages)
+
+
+def test_masks_beside_a_class_s_images_are_left_out(tmp_path, caplog):
+    assert sum(sizes_of(load_path(laid_out(tmp_path, "{}/images|{}/masks")))) == 8
+    assert re.fullmatch("Left out, as the masks.*ant.masks.*bee.masks.", caplog.messages[0])
+    assert len(caplog.messages) == 1
+
+
+def test_a_folder_of_unlabelled_images_gets_a_warning(tmp_path, caplog):
+    load_path(laid_out(tmp_path, "{}|Unlabeled"))
+    assert "'Unlabeled' counts as a class" in caplog.text
+
+
+def test_a_table_without_labels_does_not_hide_the_doubt(tmp_path):
+    path = laid_out(tmp_path, "train|test1")
+    (path / "sampleSubmission.csv").write_text("id,label\n0,0")
+    with pytest.raises(UserError, match=r"look like splits.*class_depth=1.\n.*placeholders"):
+        load_path(path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "table"),
+    [("0|a", "labels.csv"), ("part1|part2", "labels.csv"), ("north|south", "train.csv")],
+)
+def test_a_table_that_contradicts_the_folders(tmp_path, folders, table):
+    path, names = laid_out(tmp_path, folders), tuple(folders.split("|"))
+
+    def label(labels):
+        files = [f"{name}/{number}.png" for name in names for number in range(4)]
+        rows = map(",".join, zip(files, labels, strict=True))
+        (path / table).write_text("\n".join(["file,kind", *rows]))
+
+    label("xxxxyyyx")
+    assert load_path(path).class_names == names
+    for labels in ("wwxxyyzz", "xyxyxyxy"):
+        label(labels)
+        with pytest.raises(UserError, match=r"label_column='kind'.*class_depth=1"):
+            load_path(path)
+    assert load_path(path, label_column="kind").class_names == ("x", "y")
+    assert load_path(path, class_depth=1).class_names == names

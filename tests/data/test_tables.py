@@ -182,3 +182,38 @@ def test_the_size_limit(folder, monkeypatch):
     monkeypatch.setattr(text_files, "MAX_TEXT_BYTES", 50)
     with pytest.raises(UserError, match="a table may have up to"):
         load(folder, "id,label", "é{n},{name}")
+
+
+def labelled(folder, labels):
+    rows = [f"é{n},{labels[n % len(labels)]}" for n in range(COUNT)]
+    (folder / "labels.csv").write_text("\n".join(["id,label", *rows]), "utf-8")
+    return folder / "labels.csv"
+
+
+@pytest.mark.parametrize(
+    ("labels", "warning"),
+    [
+        (("1", "1.0", "2"), "both '1' and '1.0'"),
+        (("owl", "owl.", "ant"), "both 'owl' and 'owl.'"),
+        (("-1", "0", "1", "2"), "'-1' counts as a class"),
+        (("[0]", "[1]"), "'[0]' counts as a class"),
+        (("-1", "1"), ""),
+        (("1_2", "12", "1e2", "100"), ""),
+    ],
+)
+def test_labels_that_may_not_be_classes_of_their_own(folder, caplog, labels, warning):
+    assert set(load_path(labelled(folder, labels)).class_names) == set(labels)
+    assert warning in caplog.text if warning else not caplog.text
+
+
+def test_a_table_of_boxes_is_refused(folder):
+    file = labelled(folder, NAMES)
+    file.write_text(file.read_text("utf-8") + "\né0,yak\né1,yak", "utf-8")
+    with pytest.raises(UserError, match=r"2 images several labels.* has ant, yak"):
+        load_path(file)
+
+
+def test_a_broken_line_of_json_is_named(folder):
+    (folder / "metadata.jsonl").write_text('{"file_name": "0.png"}\n\n{"file_name": ')
+    with pytest.raises(UserError, match="Line 3 of"):
+        load_path(folder / "metadata.jsonl")

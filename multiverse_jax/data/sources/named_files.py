@@ -1,6 +1,8 @@
 """Image files with the names of their classes, however those were found."""
 
 import collections
+import contextlib
+import decimal
 import logging
 import os
 import re
@@ -18,7 +20,7 @@ from multiverse_jax.errors import UserError, listed
 NO_LABEL = frozenset(
     {"", "nan", "NaN", "NAN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
 )
-_PERHAPS_NO_LABEL = frozenset({"na", "n/a", "null", "none", "?", "-"})
+_PERHAPS_NO_LABEL = frozenset({"na", "n/a", "null", "none", "?", "-", "unlabeled", "unlabelled"})
 
 logger = logging.getLogger(__name__)
 
@@ -43,19 +45,44 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
+def _gist(label: str) -> str:
+    """What is left of a label however it was typed or saved.
+
+    >>> [_gist(label) for label in ("Owl.", "1", "01", "1E+00", "-1")]
+    ['owl', '1', '1', '1', '-1']
+    """
+    text = unicodedata.normalize("NFKC", label)
+    with contextlib.suppress(decimal.DecimalException):
+        # Not names such as 1_2, nor 12e345, which is more likely an identifier.
+        if re.fullmatch(r"[-+]?[\d.]+([eE][-+]\d\d)?", text):
+            return format(decimal.Decimal(text).normalize(), "f")
+    return plain(text).rstrip(".")
+
+
+def missing_label_doubts(labels: Iterable[str], name: object) -> list[str]:
+    """A warning if a label may stand for no class."""
+    names = set(labels)
+    # Hugging Face's mark, unless it is one of -1 and 1 or the start of a scale.
+    marks = _PERHAPS_NO_LABEL | ({"-1"} if names > {"0", "1", "2"} and "-2" not in names else set())
+    missing = sorted(label for label in names if label.lower() in marks)
+    return _doubt(missing, name, "If it means that a label is missing")
+
+
 def doubts_about(labels: Iterable[str], name: object) -> list[str]:
     """Warnings of labels that may stand for no class, or for several."""
     names = set(labels)
-    missing = sorted(label for label in names if label.lower() in _PERHAPS_NO_LABEL)
     pieces = {label: re.split(r"\s*[|,;]\s*|\s+", label) for label in sorted(names)}
     # Lists of tags give more classes than they have words, or join the names of other classes.
     few_words = len({piece for own in pieces.values() for piece in own}) < len(names)
     joined = [n for n, own in pieces.items() if own[1:] and (few_words or names.issuperset(own))]
-    doubts = {"If it means that a label is missing": missing, "If it lists several": joined}
+    # What a JSON list or object becomes.
+    joined += [n for n in pieces if n[:1] + n[-1:] in ("[]", "{}")]
+    return missing_label_doubts(names, name) + _doubt(joined, name, "If it lists several")
+
+
+def _doubt(found: Sequence[str], name: object, meaning: str) -> list[str]:
     return [
-        f"In {name}, {found[0]!r} counts as a class. {meaning}, remove those images"
-        for meaning, found in doubts.items()
-        if found
+        f"In {name}, {n!r} counts as a class. {meaning}, remove those images" for n in found[:1]
     ]
 
 
@@ -110,7 +137,7 @@ def _check_spellings(class_names: Sequence[str], files_by_class: FilesByClass, n
     """Letters may need both "A" and "a", so two spellings are refused only if no split has both."""
     seen: dict[str, str] = {}
     for label in class_names:
-        twin = seen.setdefault(plain(label), label)
+        twin = seen.setdefault(_gist(label), label)
         if twin == label:
             continue
         finding = f"{name} has both {twin!r} and {label!r}"

@@ -13,9 +13,16 @@ from multiverse_jax.data.sources.folders.classes import (
     class_folders,
     warn_of_other_depths,
     why_not_classes,
+    without_masks,
 )
+from multiverse_jax.data.sources.folders.rivals import refuse_rival_tables
 from multiverse_jax.data.sources.folders.tree import Folder, split_folders, unwrapped
-from multiverse_jax.data.sources.named_files import class_name, files_source, refuse_merged_folders
+from multiverse_jax.data.sources.named_files import (
+    class_name,
+    files_source,
+    missing_label_doubts,
+    refuse_merged_folders,
+)
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source
 from multiverse_jax.data.sources.tables import tables_source
 from multiverse_jax.data.sources.tables.cells import NoLabelsError
@@ -51,12 +58,18 @@ def folder_source(given: Path, hints: Hints, root: Path) -> Source:
     splits = split_folders(top, hints.class_depth)
     classes, reading = class_folders(top, splits, hints)
     doubt = "" if hints.class_depth else why_not_classes(top, splits, classes)
+    why_no_table = ""
     if tables and (doubt or all(len(own) < 2 for own in classes.values())):
-        return from_tables(hints)
+        try:
+            return from_tables(hints)
+        except NoLabelsError as error:
+            if not doubt:
+                raise
+            why_no_table = f"\n{error}"
     if doubt:
         raise UserError(
             f"{printable(doubt)}. {_REMEDY} "
-            "If these folders are the classes, add --config.data.class_depth=1."
+            f"If these folders are the classes, add --config.data.class_depth=1.{why_no_table}"
         )
     if not classes:
         has = f" It has {listed(others, 2)}." if others else ""
@@ -65,10 +78,18 @@ def folder_source(given: Path, hints: Hints, root: Path) -> Source:
         )
 
     refuse_merged_folders(classes, given)
+    classes, masks = without_masks(classes)
+    files = _files(classes)
+    if hints.binding and not hints.for_folders and "train" in files:
+        refuse_rival_tables(files["train"], tables, given)
     logger.info("Reading %s: %s.", printable(str(given)), printable(reading))
     warn_of_other_depths(classes, hints)
-    source = files_source(_files(classes), given, root)
-    left_out[f"in no class folder{' of a split' if splits else ''}"] = _unused(whole, source)
+    source = files_source(files, given, root)
+    for finding in missing_label_doubts(source.listing.class_names, given):
+        logger.warning("%s.", finding)
+    left_out["the masks of the images beside them"] = masks
+    unused = [path for path in _unused(whole, source) if path not in masks]
+    left_out[f"in no class folder{' of a split' if splits else ''}"] = unused
     left_out["without images"] = _empty_folders([top, *splits.values()], left_out)
     left_out["the folders give the classes (to use a table, give it as the path)"] = tables
     left_out.warn()

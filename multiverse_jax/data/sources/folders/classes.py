@@ -66,6 +66,26 @@ def why_not_classes(top: Folder, splits: Mapping[str, Folder], classes: ClassFol
     return ""
 
 
+def without_masks(classes: ClassFolders) -> tuple[ClassFolders, list[str]]:
+    """Where a class has cat/images and cat/masks. Also gives the folders that were left out."""
+    left_out = []
+
+    def pictures(folder: Folder) -> Folder:
+        kinds = [inner for name, inner in folder.folders.items() if names_a_kind_of_file(name)]
+        masks = [inner for inner in kinds if "masks" in words_of(inner.name)]
+        if len(masks) in (0, len(kinds)):
+            return folder
+        left_out.extend(inner.path for inner in masks)
+        dropped = {image for inner in masks for image in inner.images}
+        return Folder(folder.path, [image for image in folder.images if image not in dropped])
+
+    kept = {
+        split: {name: list(map(pictures, folders)) for name, folders in own.items()}
+        for split, own in classes.items()
+    }
+    return kept, left_out
+
+
 def warn_of_other_depths(classes: ClassFolders, hints: Hints) -> None:
     own = classes.get("train") or next(iter(classes.values()))
     folders = [folder for group in own.values() for folder in group]

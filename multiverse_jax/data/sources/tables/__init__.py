@@ -1,5 +1,6 @@
 """Tables of paths and labels: one that is given, or those in a folder."""
 
+import collections
 import dataclasses
 import logging
 import os
@@ -9,11 +10,9 @@ from pathlib import Path
 from multiverse_jax.data.image_files import has_image_suffix
 from multiverse_jax.data.sources.named_files import doubts_about, files_source
 from multiverse_jax.data.sources.source import Hints, Source, split_in
-from multiverse_jax.data.sources.tables.cells import (
-    NoLabelsError,
-)
+from multiverse_jax.data.sources.tables.cells import NoLabelsError
 from multiverse_jax.data.sources.tables.reading import Entry, read_entries
-from multiverse_jax.errors import UserError, listed
+from multiverse_jax.errors import UserError, listed, printable
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
@@ -77,7 +76,22 @@ def _split_of(table: Path) -> str | None:
     return next(filter(None, map(split_in, reversed(table.with_suffix("").parts))), None)
 
 
+def _refuse_several_labels(entries: Sequence[Entry], name: Path) -> None:
+    """As tables of boxes or captions give. A few are slips, which get the warning of duplicates."""
+    labels = collections.defaultdict(set)
+    for _, label, file in entries:
+        labels[file].add(label)
+    several = [file for file, own in labels.items() if len(own) > 1]
+    if len(several) > max(1, len(labels) / 10):
+        raise UserError(
+            f"{name} gives {len(several):,} images several labels, as {printable(several[0])} has "
+            f"{listed(sorted(labels[several[0]]), 3)}. An image must have one: keep one row for "
+            "each, or name another column with --config.data.label_column=HEADING."
+        )
+
+
 def _source(entries: Sequence[Entry], name: Path, root: Path) -> Source:
+    _refuse_several_labels(entries, name)
     files: dict[str, dict[str, set[str]]] = {}
     for split, label, file in entries:
         files.setdefault(split, {}).setdefault(label, set()).add(file)

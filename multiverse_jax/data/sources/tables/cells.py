@@ -63,7 +63,7 @@ def read_table(path: Path, finder: FileFinder) -> Table:
             return _from_json(text, path)
         separator, names_file = _separator(text, finder, path)
         rows = list(_rows(text, separator))
-    except (csv.Error, json.JSONDecodeError, TypeError) as error:
+    except csv.Error as error:
         raise UserError(f"{path} is not a readable table ({error}). Check its quotes.") from error
     header, first = _header(rows[:ROWS_SAMPLED], names_file)
     width = len(header or rows[first][1])
@@ -141,8 +141,13 @@ def _header(rows: list[Row], names_file: Callable[[str], object]) -> tuple[list[
 
 def _from_json(text: str, path: Path) -> Table:
     """An object on each line, as in the metadata.jsonl of Hugging Face."""
-    lines = enumerate(text.split("\n"), 1)
-    records = {number: {**json.loads(line)} for number, line in lines if line.strip()}
+    records = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                records[number] = {**json.loads(line)}
+        except (json.JSONDecodeError, TypeError) as error:
+            raise UserError(f"Line {number} of {path} is not one whole JSON object.") from error
     headings = list(dict.fromkeys(key for record in records.values() for key in record))
     columns = [
         tuple(

@@ -38,7 +38,9 @@ logger = logging.getLogger(__name__)
 Entry = tuple[str, str, str]
 
 
-def read_entries(path: Path, top: Path, split: str | None, hints: Hints) -> tuple[list[Entry], str]:
+def read_entries(
+    path: Path, top: Path, split: str | None, hints: Hints, quiet: bool = False
+) -> tuple[list[Entry], str]:
     """A table's images, and the heading of its labels. `top` is the folder that was given."""
     bases = [path.parent, top]
     if hints.image_folder:
@@ -51,14 +53,14 @@ def read_entries(path: Path, top: Path, split: str | None, hints: Hints) -> tupl
     errors = []
     for base in dict.fromkeys(bases):
         try:
-            return _read(path, FileFinder(base), split, hints)
+            return _read(path, FileFinder(base), split, hints, quiet)
         except UserError as error:
             errors.append(error)
     raise next((error for error in errors if not isinstance(error, NoLabelsError)), errors[0])
 
 
 def _read(
-    path: Path, finder: FileFinder, split: str | None, hints: Hints
+    path: Path, finder: FileFinder, split: str | None, hints: Hints, quiet: bool
 ) -> tuple[list[Entry], str]:
     table = read_table(path, finder)
     if (
@@ -82,6 +84,10 @@ def _read(
     else:
         splits = [split or "train"] * len(cells)
         files, starts = finder.files(cells, [split or split_in(path.stem)] * len(cells))
+    entries = list(zip(splits, labels, files, strict=True))
+    heading = table.headings[roles["label"][0]] if len(roles["label"]) == 1 else ""
+    if quiet:
+        return entries, heading
 
     reading = [
         f"the {role}s are in {_names(table, found)}" for role, found in roles.items() if found
@@ -95,8 +101,7 @@ def _read(
     )
     for level, finding in _left_out(table, roles, files):
         logger.log(level, "%s.", finding)
-    heading = table.headings[roles["label"][0]] if len(roles["label"]) == 1 else ""
-    return list(zip(splits, labels, files, strict=True)), heading
+    return entries, heading
 
 
 def _roles(table: Table, finder: FileFinder, hints: Hints) -> dict[str, list[int]]:
