@@ -126,7 +126,8 @@ def test_control_characters_are_printed_escaped(tmp_path, caplog):
 def test_masks_beside_a_class_s_images_are_left_out(tmp_path, caplog):
     assert sum(sizes_of(load_path(laid_out(tmp_path, "{}/images|{}/masks")))) == 8
     assert re.fullmatch("Left out, as the masks.*ant.masks.*bee.masks.", caplog.messages[0])
-    assert len(caplog.messages) == 1
+    assert "pooled" not in caplog.text
+    assert sum(sizes_of(load_path(tmp_path / "set", class_depth=1))) == 16
 
 
 def test_a_folder_of_unlabelled_images_gets_a_warning(tmp_path, caplog):

@@ -81,9 +81,8 @@ def doubts_about(labels: Iterable[str], name: object) -> list[str]:
 
 
 def _doubt(found: Sequence[str], name: object, meaning: str) -> list[str]:
-    return [
-        f"In {name}, {n!r} counts as a class. {meaning}, remove those images" for n in found[:1]
-    ]
+    remedy = f"{meaning}, remove those images"
+    return [f"In {name}, {label!r} counts as a class. {remedy}" for label in found[:1]]
 
 
 def refuse_merged_folders(folders: Mapping[str, Iterable[str]], name: object) -> None:

@@ -78,7 +78,7 @@ def folder_source(given: Path, hints: Hints, root: Path) -> Source:
         )
 
     refuse_merged_folders(classes, given)
-    classes, masks = without_masks(classes)
+    classes, masks = (classes, []) if hints.class_depth == 1 else without_masks(classes)
     files = _files(classes)
     if hints.binding and not hints.for_folders and "train" in files:
         refuse_rival_tables(files["train"], tables, given)
