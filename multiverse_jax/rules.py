@@ -173,6 +173,10 @@ VALUES = Rule("values with commas between them, such as 16,32", _values)
 SIZE = whole(1, 10**6)
 PATH = Rule("a path", _path)
 NAMES = Rule("one or more different names, such as conv4,embedding", _names)
+ANY_NAMES = Rule(
+    "different names, such as stem,block0, or none",
+    lambda v: () if v in ("", (), []) else _names(v),
+)
 STEPS = Rule("up to 8 whole numbers from 1 to 32, such as 1,3,3", _steps)
 CLASSES = Rule("class names or numbers, such as cat,dog or 3,7 or 90-99", _classes)
 MODEL = Rule(f"a run folder, a model file, a zoo name or {HUB_PREFIX}REPOSITORY", _model)

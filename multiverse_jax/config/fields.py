@@ -34,6 +34,7 @@ COMMON_FIELDS = {
     # Training fills this in, and it stands for the weights that `finetune.model` leads to.
     "finetune.digest": Field("", rules.TEXT),
     "finetune.freeze": Field(False, rules.BOOLEAN),
+    "finetune.fixed": Field((), rules.ANY_NAMES),
     "distill.teacher": Field("", rules.MODEL, affects_results=False),
     "distill.teacher_config": Field("", rules.TEXT, affects_results=False),
     "distill.images": Field("", rules.PATH, affects_results=False),

@@ -39,6 +39,7 @@ def resample(
     size: tuple[int, int],
     least_area: float,
     degrees: float,
+    flip: bool = False,
 ) -> jax.Array:
     """A random part of one picture, turned by up to `degrees`, at `size` (height, width).
 
@@ -50,8 +51,9 @@ def resample(
         least_area: The smallest part, as a share of the largest that has the result's shape.
             At 0 that largest part is always taken, from the centre.
         degrees: The largest angle, either way.
+        flip: Whether half of the results are mirrored.
     """
-    area, stretch, across, down, turn = jax.random.uniform(key, (5,), minval=-1)
+    area, stretch, across, down, turn, mirror = jax.random.uniform(key, (6,), minval=-1)
     # Lengths are in heights of the picture, from its centre.
     height = jnp.minimum(1, aspect * size[0] / size[1])
     width, (x, y) = height * size[1] / size[0], jnp.zeros(2)
@@ -64,6 +66,7 @@ def resample(
         )
         x, y = across * (aspect - width) / 2, down * (1 - height) / 2
     v, u = jnp.meshgrid(*((jnp.arange(n) + 0.5) / n - 0.5 for n in size), indexing="ij")
+    width = jnp.copysign(width, mirror) if flip else width
     angle, u, v = turn * math.radians(degrees), u * width, v * height
     x, y = x + u * jnp.cos(angle) - v * jnp.sin(angle), y + u * jnp.sin(angle) + v * jnp.cos(angle)
     rows, columns = (y + 0.5) * image.shape[0] - 0.5, (x / aspect + 0.5) * image.shape[1] - 0.5

@@ -41,17 +41,20 @@ def make_augment(
         def each(change: Callable[..., jax.Array], number: int, amount: float) -> jax.Array:
             return jax.vmap(change, in_axes=(0, 0, None))(images, stream(number), amount)
 
+        flip = settings.flip
         if settings.resized_crop or settings.rotate:
             resample = functools.partial(
                 augmentation.resample,
                 size=size or (height, width),
                 least_area=settings.resized_crop,
                 degrees=settings.rotate,
+                flip=flip,
             )
             aspects = batch.get("aspect", jnp.full(count, width / height))
             # Streams 0 and 1 are those of the flip and the shift.
-            images = jax.vmap(resample)(images, aspects, stream(2))
-        images = augmentation.augment(images, keys, settings.flip, settings.shift)
+            # Mirroring afterwards would make XLA resample each image both ways.
+            images, flip = jax.vmap(resample)(images, aspects, stream(2)), False
+        images = augmentation.augment(images, keys, flip, settings.shift)
         if orientations > 1:
             drawn = jax.vmap(lambda key: jax.random.randint(key, (), 0, orientations))(stream(6))
             images = jax.vmap(drawings.orient)(images, drawn)

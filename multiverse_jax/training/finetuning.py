@@ -15,6 +15,7 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.config.fields import COMMON_FIELDS, flatten
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.dataset import Dataset, Split
+from multiverse_jax.errors import UserError, listed
 from multiverse_jax.inference.features import FeaturedSplit
 from multiverse_jax.inference.forward import trunk_features
 from multiverse_jax.inference.locate import open_model
@@ -39,6 +40,13 @@ def fingerprint_of(model: Model) -> str:
 
 def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
     """The config with the base's trunk and input. The embedding and the head stay its own."""
+    layers = list(base.params.get("trunk", ()))
+    for start in config.finetune.fixed:
+        if not any(layer.startswith(start) for layer in layers):
+            raise UserError(
+                f"finetune.fixed has {start!r}, but no layer's name starts so. The trunk's layers "
+                f"include {listed(layers)}."
+            )
     preprocessing = base.preprocessing
     adopted = flatten({"model": base.config.model}) | {
         "model.embedding": config.model.embedding,

@@ -62,19 +62,32 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
         "head": descent(head_factor, multiverse.divide_decay != "none"),
         "below": descent(1, multiverse.divide_decay == "all"),
     }
+    clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
+
+    def is_fixed(path: Any, _: jax.Array) -> bool:
+        return path[0].key == "trunk" and path[1].key.startswith(tuple(config.finetune.fixed))
+
+    if config.finetune.fixed:
+        # Nothing then reads those layers' gradients, so compilation leaves out their backward pass.
+        parts["fixed"], fixed = (
+            optax.set_to_zero(),
+            functools.partial(jax.tree.map_with_path, is_fixed),
+        )
+        clip = optax.chain(optax.masked(parts["fixed"], fixed), clip)
     if train.muon_rate:
         parts["muon"] = _muon(train, schedule, build_model(config, num_classes=1).trunk)
 
     def part_of(path: Any, weights: jax.Array) -> str:
         if path[0].key == "head":
             return "head"
+        if is_fixed(path, weights):
+            return "fixed"
         in_trunk = path[0].key == "trunk" and path[-1].key == "kernel"
         # A kernel over the image has too few input channels for its filters to be kept apart.
         return "muon" if train.muon_rate and in_trunk and weights.shape[-2:-1] > (4,) else "below"
 
     return optax.chain(
-        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
-        optax.partition(parts, functools.partial(jax.tree.map_with_path, part_of)),
+        clip, optax.partition(parts, functools.partial(jax.tree.map_with_path, part_of))
     )
 
 

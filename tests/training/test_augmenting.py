@@ -40,6 +40,19 @@ def test_resized_crops_reach_the_whole_picture_and_keep_their_shape(aspect):
     assert (places.max(axis=(0, 1, 2)) > 0.43).all()
 
 
+def test_half_of_the_crops_are_mirrored():
+    def crops(flip):
+        config = mv.make_config({"augment": {"resized_crop": 0.5, "flip": flip}})
+        batch = {"image": np.tile(coordinates(8), (200, 1, 1, 1)), "label": np.zeros(200, int)}
+        return np.asarray(jax.jit(mv.make_augment(config))(KEYS[0], batch)["image"])
+
+    plain, found = crops(False), crops(True)
+    mirrored = found[:, 0, 0, 1] > found[:, 0, -1, 1]
+    assert mirrored.mean() == pytest.approx(0.5, abs=0.1)
+    plain = np.where(mirrored[:, None, None, None], plain[:, :, ::-1], plain)
+    np.testing.assert_allclose(found, plain, atol=1e-5)
+
+
 def test_a_rotation_is_rigid_even_of_a_stretched_picture():
     places = resampled(2.0, 0, 30) * [1, 2]
     step_down, step_across = places[:, 4, 3] - places[:, 3, 3], places[:, 3, 4] - places[:, 3, 3]

@@ -59,6 +59,20 @@ def test_training_starts_from_the_base_and_moves_its_trunk(tiny_run):
     assert 0 < np.abs(after - before).max() < 0.01
 
 
+def test_fixed_layers_stay_while_the_others_learn(tiny_run):
+    def fixing(names):
+        return set_up(config_from(tiny_run.folder.model_file, **{"finetune.fixed": names}), DATA)
+
+    compiled = compile_run(fixing("ste"))
+    before = mv.load(tiny_run.folder.path).averaged().params["trunk"]
+    with compiled.feed(0) as feed:
+        after = compiled.runners[1](compiled.new_state(), feed(0, 1))[0].params["trunk"]
+    jax.tree.map(np.testing.assert_array_equal, after["stem"], before["stem"])
+    assert np.abs(after["stack"]["kernel"] - before["stack"]["kernel"]).max() > 0
+    with pytest.raises(mv.UserError, match="'block0', but no layer's name starts so"):
+        fixing("stem,block0")
+
+
 def test_a_run_knows_its_base_by_content_and_records_what_was_chosen(tiny_run, tmp_path):
     def settled(base):
         return set_up(config_from(base, **{"train.epochs": 0}), DATA).config
