@@ -48,6 +48,13 @@ def checked_config(*settings: Settings) -> ConfigDict:
     unturned = config.finetune.freeze or distill.teacher or distill.teacher_config
     if config.data.orientations > 1 and unturned:
         raise UserError("data.orientations needs a trunk that is not frozen, and no teacher.")
+    head_has_copies = config.multiverse.copies > 1 and "head" in config.multiverse.at
+    plain_head = not (head_has_copies or config.head.cosine_scale or config.data.orientations > 1)
+    if config.finetune.fit_head and not plain_head:
+        raise UserError(
+            "Only a plain head can be fitted first, not one with copies, a cosine scale or turned "
+            "classes. Set finetune.fit_head=False."
+        )
     layers = [*layer_names(config.model.name), *ABOVE_TRUNK]
     for layer in config.multiverse.at:
         if layer not in layers:
@@ -57,7 +64,7 @@ def checked_config(*settings: Settings) -> ConfigDict:
             )
     if "embedding" in config.multiverse.at and not config.model.embedding:
         raise UserError("multiverse.at names the embedding, so set model.embedding to its width.")
-    if config.head.cosine_scale and config.multiverse.copies > 1 and "head" in config.multiverse.at:
+    if config.head.cosine_scale and head_has_copies:
         # Its columns could shrink to escape the penalty, and their mean would be stretched again.
         raise UserError(
             "A cosine head cannot have copies. Set multiverse.copies=1, or multiverse.at=embedding."

@@ -35,6 +35,8 @@ COMMON_FIELDS = {
     "finetune.digest": Field("", rules.TEXT),
     "finetune.freeze": Field(False, rules.BOOLEAN),
     "finetune.fixed": Field((), rules.ANY_NAMES),
+    "finetune.keep_statistics": Field(False, rules.BOOLEAN),
+    "finetune.fit_head": Field(False, rules.BOOLEAN),
     "distill.teacher": Field("", rules.MODEL, affects_results=False),
     "distill.teacher_config": Field("", rules.TEXT, affects_results=False),
     "distill.images": Field("", rules.PATH, affects_results=False),

@@ -30,6 +30,7 @@ class Classifier(nn.Module):
         frozen: Whether the trunk keeps its batch-norm statistics and drops nothing in training.
         cosine_scale: If above 0, the logits are this many times a cosine.
         takes_features: Whether it is given the trunk's features (N, D) in place of images.
+        keeps_statistics: Whether the trunk runs in training as a frozen one does, though it learns.
     """
 
     trunk: Trunk
@@ -40,6 +41,7 @@ class Classifier(nn.Module):
     frozen: bool = False
     cosine_scale: float = 0.0
     takes_features: bool = False
+    keeps_statistics: bool = False
 
     def setup(self) -> None:
         if self.embedding_size:
@@ -67,7 +69,8 @@ class Classifier(nn.Module):
     def features(
         self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
     ) -> jax.Array:
-        features = self.trunk(images.astype(self.dtype), train and not self.frozen, path)
+        train = train and not (self.frozen or self.keeps_statistics)
+        features = self.trunk(images.astype(self.dtype), train, path)
         return features.astype(jnp.promote_types(features.dtype, jnp.float32))
 
     def classify(self, embeddings: jax.Array, path: CopyPath = AVERAGED) -> jax.Array:
@@ -101,6 +104,7 @@ def build_model(config: Any, num_classes: int) -> Classifier:
         train["precision"],
         config["finetune"]["freeze"],
         config["head"]["cosine_scale"],
+        keeps_statistics=config["finetune"].get("keep_statistics", False),
     )
 
 

@@ -18,12 +18,12 @@ from multiverse_jax.inference.features import FeaturedSplit
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Classifier, build_model, for_any_backend
 from multiverse_jax.models.vetting import vetted_shapes
-from multiverse_jax.training import capacity
+from multiverse_jax.training import capacity, hosts
 from multiverse_jax.training.augmenting import make_augment
 from multiverse_jax.training.distilling import Teaching
 from multiverse_jax.training.examples import bytes_of, training_examples
 from multiverse_jax.training.feed import Feed, device_feed, stream_feed
-from multiverse_jax.training.finetuning import with_base_weights, with_features
+from multiverse_jax.training.finetuning import with_base_weights, with_features, with_fitted_head
 from multiverse_jax.training.parts import create_state, make_train_step
 from multiverse_jax.training.setup import Setup
 from multiverse_jax.training.state import TrainState
@@ -57,9 +57,17 @@ class CompiledRun:
     teaching: Teaching | None
 
     def new_state(self) -> TrainState:
-        image_shape = self.dataset.preprocessing.image_shape
-        state = create_state(self.config, self.model, image_shape, self.total_steps)
-        return with_base_weights(state, self.base) if self.base else state
+        config, image_shape = self.config, self.dataset.preprocessing.image_shape
+        create = functools.partial(create_state, config, self.model, image_shape, self.total_steps)
+        if not self.base:
+            return create()
+        # In one program, the random weights that the base replaces are never compiled or drawn.
+        state = jax.jit(lambda base: with_base_weights(create(), base))(self.base.variables)
+        if not config.finetune.fit_head:
+            return state
+        return hosts.on_primary(
+            lambda: jax.device_get(with_fitted_head(state, config, self.dataset))
+        )
 
     def feed(self, first_step: int) -> contextlib.AbstractContextManager[Feed]:
         if not self.streamed:

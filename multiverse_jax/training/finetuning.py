@@ -1,6 +1,7 @@
 """Starting from another model's trunk, and computing a frozen trunk's features once."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,19 @@ from multiverse_jax.config.fields import COMMON_FIELDS, flatten
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.errors import UserError, listed
-from multiverse_jax.inference.features import FeaturedSplit
+from multiverse_jax.inference.features import FeaturedSplit, inputs_of
 from multiverse_jax.inference.forward import trunk_features
 from multiverse_jax.inference.locate import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.pretrained import without_top
+from multiverse_jax.models.classifier import Variables
 from multiverse_jax.storage import digest_arrays
+from multiverse_jax.training.first_head import fitted_head
 from multiverse_jax.training.state import TrainState
+
+logger = logging.getLogger(__name__)
+
+_MOST_IMAGES_FOR_A_HEAD = 10_000
 
 
 def load_base(config: ConfigDict) -> Model | None:
@@ -68,18 +75,32 @@ def standardised_like(base: Model, dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, preprocessing=preprocessing)
 
 
-def with_base_weights(state: TrainState, base: Model) -> TrainState:
+def with_base_weights(state: TrainState, base: Variables) -> TrainState:
     """The base's trunk, and its embedding where that has the same shape. The head is new."""
 
     def shapes(params: Mapping[str, Any]) -> Any:
         return jax.tree.map(np.shape, params.get("embedding"))
 
-    kept = ["trunk"] * ("trunk" in base.params)
-    if "embedding" in base.params and shapes(base.params) == shapes(state.params):
+    theirs = base["params"]
+    kept = ["trunk"] * ("trunk" in theirs)
+    if "embedding" in theirs and shapes(theirs) == shapes(state.params):
         kept.append("embedding")
-    params = {**state.params, **{name: base.params[name] for name in kept}}
-    batch_stats = base.variables.get("batch_stats", {})
-    state = dataclasses.replace(state, params=params, batch_stats=batch_stats)
+    state = dataclasses.replace(state, batch_stats=base.get("batch_stats", {}))
+    return _starting_with(state, {name: theirs[name] for name in kept})
+
+
+def with_fitted_head(state: TrainState, config: ConfigDict, dataset: Dataset) -> TrainState:
+    """The head that best fits the embeddings which the state gives to the training images."""
+    names, train = dataset.class_names, dataset.train.spread(_MOST_IMAGES_FOR_A_HEAD)
+    model = Model(config, state.variables, names, dataset.preprocessing, dataset.lineage)
+    logger.info("Fitting a head to the features of %s images first.", f"{len(train):,}")
+    embeddings = np.concatenate([some for some, _ in model.batches(inputs_of(train))])
+    head = fitted_head(embeddings, train.labels, len(names), config.train.balanced)
+    return _starting_with(state, {"head": head})
+
+
+def _starting_with(state: TrainState, params: Mapping[str, Any]) -> TrainState:
+    state = dataclasses.replace(state, params={**state.params, **params})
     return dataclasses.replace(state, average=state.average and state.variables)
 
 

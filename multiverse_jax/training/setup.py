@@ -41,7 +41,7 @@ class Setup:
         """For any config with the same data and the same model to start from."""
         if self.base:
             config = adopt_base(config, self.base)
-        elif config.finetune.freeze or config.finetune.fixed or config.finetune.digest:
+        elif any(config.finetune.values()):
             raise UserError(
                 "Fine-tuning needs a model to start from: --config.finetune.model=MODEL."
             )

@@ -5,11 +5,13 @@ import shutil
 import jax
 import numpy as np
 import pytest
+import scipy.special
 
 import multiverse_jax as mv
 from multiverse_jax.inference.model_file import write_model
 from multiverse_jax.training import finetuning
 from multiverse_jax.training.compiled import compile_run
+from multiverse_jax.training.first_head import fitted_head
 from multiverse_jax.training.setup import set_up
 from tests.tiny import tiny_arrays
 
@@ -73,6 +75,40 @@ def test_fixed_layers_stay_while_the_others_learn(tiny_run):
         fixing("stem,block0")
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_fitted_head_minimises_the_regularised_cross_entropy(classes):
+    random = np.random.default_rng(0)
+    labels = np.arange(200) % classes
+    x = (random.normal(size=(200, 5)) + np.eye(5)[labels]) * [0.5, 1, 2, 1, 3] + 7
+    head = fitted_head(x, labels, classes, balanced=False)
+    kernel = head["kernel"][0].astype(np.float64)
+    residuals = scipy.special.softmax(x @ kernel + head["bias"], axis=1) - np.eye(classes)[labels]
+    standard, weights = (x - x.mean(0)) / x.std(0), kernel * x.std(0)[:, None]
+    np.testing.assert_allclose(residuals.mean(0), 0, atol=1e-3)
+    np.testing.assert_allclose(-0.01 * standard.T @ residuals[:, -1], weights[:, -1], atol=1e-3)
+
+
+def test_training_can_start_from_a_fitted_head(tiny_run):
+    config = config_from(tiny_run.folder.model_file, **{"finetune.fit_head": True})
+    compiled = compile_run(set_up(config, DATA))
+    with compiled.feed(0) as feed:
+        _, metrics = compiled.runners[1](compiled.new_state(), feed(0, 1))
+    # A new head would give ln 5 = 1.6.
+    assert metrics["loss"][0] < 1.5
+
+
+def test_a_trunk_can_learn_and_keep_its_statistics():
+    settings = {"finetune.keep_statistics": True, "model.maps": 2, "train.convolution": "reference"}
+    config = mv.load_config("custom", settings)
+    model = mv.build_model(config, 2)
+    before = mv.create_state(config, model, (8, 8, 3), 1)
+    batch = {"image": DATA["x_train"][:4] / np.float32(255), "label": np.arange(4) % 2}
+    after, _ = jax.jit(mv.make_train_step(config, model, 1))(before, batch)
+    jax.tree.map(np.testing.assert_array_equal, after.batch_stats, before.batch_stats)
+    first, second = (state.params["trunk"]["conv1_norm"]["bias"] for state in (before, after))
+    assert np.abs(second - first).max() > 0
+
+
 def test_a_run_knows_its_base_by_content_and_records_what_was_chosen(tiny_run, tmp_path):
     def settled(base):
         return set_up(config_from(base, **{"train.epochs": 0}), DATA).config
@@ -90,6 +126,7 @@ def test_a_run_knows_its_base_by_content_and_records_what_was_chosen(tiny_run, t
     ("settings", "message"),
     [
         ({"finetune.freeze": True}, "finetune.model=MODEL"),
+        ({"finetune.fit_head": True, "multiverse.copies": 2}, "fit_head=False"),
         ({"finetune.model": "nowhere"}, "No such file"),
         ({"finetune.model": "a", "multiverse.at": "conv4"}, "only the embedding and the head"),
     ],
