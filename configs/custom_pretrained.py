@@ -1,4 +1,4 @@
-"""A new head on a frozen ResNet-18 from ImageNet: the best start for a few hundred photos.
+"""A new head on a frozen ResNet-18 from ImageNet. The config `photos` is a ninth of the size.
 
 multiverse-jax train --config=custom_pretrained --config.data.path=photos/
 """

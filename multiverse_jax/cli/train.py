@@ -9,8 +9,6 @@ from pathlib import Path
 import multiverse_jax as mv
 from multiverse_jax.cli import cluster, flags, output, runtime
 
-_FEW_IMAGES = 10_000
-
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     flags.add_config(parser, argv)
@@ -31,6 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_summary(arguments: argparse.Namespace, model: "mv.Model") -> None:
+    from multiverse_jax.reporting.advice import advice
     from multiverse_jax.reporting.run_tables import headline_table
     from multiverse_jax.runs import RunFolder
 
@@ -50,6 +49,5 @@ def _print_summary(arguments: argparse.Namespace, model: "mv.Model") -> None:
     words += [f"--trunk={config.model.name}"] * (":" in config.model.name)
     for command in ("predict {} IMAGES", "evaluate {}", "export {} --output=model.onnx"):
         print(f"  multiverse-jax {command.format(shlex.join(words))}")
-    from_scratch = config.data.name == "custom" and not config.finetune.digest
-    if from_scratch and result["train_examples"] < _FEW_IMAGES:
-        print("\nOn so few images, try --config=custom_pretrained too, and compare on validation.")
+    if text := advice(config, result):
+        print(f"\n{text}")

@@ -16,6 +16,7 @@ from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
 from multiverse_jax.models.names import is_built_in
 from multiverse_jax.reporting import classes, embedding, galleries, review, run_tables
+from multiverse_jax.reporting.advice import advice
 from multiverse_jax.reporting.class_labels import ClassLabels
 from multiverse_jax.reporting.confusion import Confusion
 from multiverse_jax.reporting.confusion_figures import (
@@ -49,13 +50,8 @@ def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]
     records = folder.read_metrics()
 
     text = f"{_status(folder, result, records)}\n\nThe data is {identity.get('data_summary')}."
-    sections = [
-        Section(
-            "Summary",
-            f"{text}\n\n{validation_warning(result)}".strip(),
-            [run_tables.headline_table(result)],
-        )
-    ]
+    text = "\n\n".join(filter(None, (text, validation_warning(result), advice(config, result))))
+    sections = [Section("Summary", text, [run_tables.headline_table(result)])]
     if curves := curve_pictures(records, result.get("best_step")):
         sections.append(Section("Learning curves", pictures=curves))
     if result:
