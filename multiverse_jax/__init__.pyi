@@ -1,6 +1,7 @@
 from . import evaluation as evaluation
 from . import nnx as nnx
 from .api.cutting import cut as cut
+from .api.enrolling import enroll as enroll
 from .api.evaluating import depth as depth
 from .api.evaluating import evaluate as evaluate
 from .api.exporting import export as export

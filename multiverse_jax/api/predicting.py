@@ -23,8 +23,6 @@ from multiverse_jax.storage import AnyPath
 Output = AnyPath | Callable[[Iterator[dict[str, Any]]], Any] | None
 T = TypeVar("T")
 
-_PREDICTIONS = "path", "label", "probability"
-_RANKED_PREDICTIONS = "path", "rank", "label", "probability"
 _MATCHES = "query", "rank", "path", "cosine"
 
 
@@ -34,6 +32,7 @@ def predict(
     copies: CopyRule = "weights",
     output: Output = None,
     top: int | None = None,
+    unknown: bool = False,
 ) -> Any:
     """A row for each image: its `path`, the likeliest `label`, and that label's `probability`.
 
@@ -45,20 +44,26 @@ def predict(
         output: A `.csv` file for the rows, which are then not held in memory; the result says what
             was written. Or a function that is given an iterator over them.
         top: Gives each image a row for each of its `top` likeliest labels, with their `rank`.
+        unknown: Adds `known`, which is what `Model.is_known` says of the image.
 
     Raises:
         UnreadableError: If some files cannot be read, once the others are done.
     """
     reader = ImageReader(model := as_model(model), copies)
     count = 1 if top is None else rules.MATCHES.checked("top", top)
-    both = _PREDICTIONS, _RANKED_PREDICTIONS
-    deliver = _delivery(output, *(both if top is None else both[::-1]))
-    rows = (
-        (path, *[rank] * (top is not None), model.class_names[n], round(float(each[n]), 6))
-        for batch in reader.outputs(listed_images(images))
-        for path, each in zip(batch.paths, batch.probabilities, strict=True)
-        for rank, n in enumerate(np.argsort(-each, kind="stable")[:count], 1)
-    )
+    rule = model.rule_for(copies) if unknown else None
+    columns = _prediction_columns(top is not None, unknown)
+    deliver = _delivery(output, columns, *map(_prediction_columns, (0, 0, 1, 1), (0, 1, 0, 1)))
+
+    def rows_of(batch: Outputs) -> Iterator[list[Any]]:
+        known = rule.accepts(batch.embeddings).tolist() if rule else [None] * len(batch.paths)
+        for path, each, accepted in zip(batch.paths, batch.probabilities, known, strict=True):
+            for rank, n in enumerate(np.argsort(-each, kind="stable")[:count], 1):
+                row = {"path": path, "rank": rank, "label": model.class_names[n], "known": accepted}
+                row["probability"] = round(float(each[n]), 6)
+                yield [row[column] for column in columns]
+
+    rows = (row for batch in reader.outputs(listed_images(images)) for row in rows_of(batch))
     return _unless_any_failed(reader, deliver(rows))
 
 
@@ -101,6 +106,10 @@ def search(
         for rank, (path, cosine) in enumerate(zip(paths[row], cosines[row], strict=True))
     )
     return _unless_any_failed(reader, deliver(rows))
+
+
+def _prediction_columns(ranked: int, known: int) -> list[str]:
+    return ["path", *["rank"] * ranked, "label", "probability", *["known"] * known]
 
 
 def _embedder(model: AnyModel, copies: CopyRule) -> ImageReader:

@@ -59,7 +59,9 @@ def verify(
     model = as_model(model)
     config, trained_on = training_data(model), training_hashes(model)
     target = load_target(data, str(pairs), model.preprocessing, config, model.lineage, trained_on)
-    refuse_overlap(model.class_names, target)
+    refuse_overlap(
+        model.enrolment.trained_classes if model.enrolment else model.class_names, target
+    )
     figures = Verification(scoring.verify(model, target, copies, false_accept_rate=rate)[0])
     figures.class_names = target.class_names
     return figures
@@ -82,7 +84,7 @@ def _compare(
 
 def _own_threshold(model: Model, copies: CopyRule) -> float | None:
     """It was measured with averaged weights, on the target's crop."""
-    if copies != "weights" and model.classifier.copies.keys() - {"head"}:
+    if not model.embeds_as_averaged(copies):
         return None
     crop, target_crop = model.preprocessing.crop, model.config.data.target_crop
     if model.threshold is not None and target_crop not in (0, crop):

@@ -14,11 +14,14 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     parser.add_argument(
         "--top", metavar="N", help="a row for each of the N likeliest labels, with its rank"
     )
+    parser.add_argument(
+        "--unknown", action="store_true", help="add the column known, which is False for strangers"
+    )
     rows.add_arguments(parser)
     runtime.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     model, to = inputs.model_from(arguments), rows.destination(arguments)
-    options = flags.chosen(arguments, "images copies top")
+    options = flags.chosen(arguments, "images copies top unknown")
     rows.show(arguments, lambda: mv.predict(model, output=to, **options))

@@ -1,6 +1,5 @@
 """Cutting a model's embedding to its leading dimensions."""
 
-import dataclasses
 import numbers
 
 import numpy as np
@@ -44,9 +43,7 @@ def cut_decoded(
     top = {"embedding": _layer(kernel, bias), "head": head}
     config = checked_config(model.config, {"model.embedding": dimensions, "head.cosine_scale": 0})
     variables = {**model.variables, "params": {**model.params, **top}}
-    return dataclasses.replace(
-        model, config=config, variables=variables, threshold=None, result=None
-    )
+    return model.with_other_embedding(config=config, variables=variables)
 
 
 def _linear_head(model: Model, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,8 @@ from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.strangers import KnownRule
+from multiverse_jax.inference.enrolment import Enrolment
 from multiverse_jax.inference.forward import (
     Inputs,
     Method,
@@ -62,7 +64,9 @@ class Model:
         threshold: The cosine above which two embeddings are of one class, if it had a target.
         file: The model file that it was read from, if any.
         folder: The run folder that it came from, if any.
-        result: That run's `result.json`, or what `cut` did. None at another depth.
+        result: That run's `result.json`, or what `cut` or `enroll` did. None at another depth.
+        known_rule: What `is_known` goes by.
+        enrolment: What `enroll` remembers, if it made this model.
     """
 
     config: ConfigDict
@@ -74,6 +78,8 @@ class Model:
     file: Path | None = None
     folder: Path | None = None
     result: Mapping[str, Any] | None = None
+    known_rule: KnownRule | None = None
+    enrolment: Enrolment | None = None
 
     def __repr__(self) -> str:
         return (
@@ -115,6 +121,28 @@ class Model:
         refuse_unreadable(inputs)
         return found
 
+    def is_known(self, images: Images) -> np.ndarray:
+        """For each image, whether it is near enough to one of the classes to be of it."""
+        return self.rule_for("weights").accepts(self.embed(images))
+
+    def rule_for(self, copies: CopyRule) -> KnownRule:
+        if not self.known_rule:
+            raise UserError(
+                "This model has no rule for unknown images: it was trained without one, or its "
+                "embedding has changed since. Train it again, or `enroll` examples of its classes."
+            )
+        if not self.embeds_as_averaged(copies):
+            raise UserError("The rule for unknown images holds for averaged weights only.")
+        return self.known_rule
+
+    def embeds_as_averaged(self, copies: CopyRule) -> bool:
+        return copies == "weights" or self.classifier.copies.keys() <= {"head"}
+
+    def with_other_embedding(self, **changes: Any) -> "Model":
+        """With these attributes replaced, and without all that was measured on its embeddings."""
+        measured = dict.fromkeys(("threshold", "result", "known_rule", "enrolment"))
+        return dataclasses.replace(self, **measured | changes)
+
     def averaged(self) -> "Model":
         """The ordinary network whose weights are the mean of this one's copies."""
         if not self.classifier.copies:
@@ -146,7 +174,7 @@ class Model:
         config = checked_config(self.config, {"model.layers": layers})
         if layers == trunk.layers:
             return self
-        return dataclasses.replace(self, config=config, threshold=None, result=None)
+        return self.with_other_embedding(config=config)
 
     def as_path(self) -> Path:
         """Its run folder or, if that does not hold it as it is now, a model file in the cache."""

@@ -18,14 +18,18 @@ from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError, refuse_newer_format
+from multiverse_jax.evaluation.strangers import KnownRule
+from multiverse_jax.inference.enrolment import Enrolment
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.own_trunk import answer_of, with_trunk
 from multiverse_jax.models.names import is_built_in
 from multiverse_jax.storage import digest_arrays, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # One key holds everything: safetensors writes several in no fixed order.
 _METADATA_KEY = "multiverse_jax"
+# Attributes that a model may lack. Their arrays go beside the weights, and the rest in the header.
+_RECORDS = {"known_rule": KnownRule, "enrolment": Enrolment}
 
 
 def write_model(model: Model, path: Path) -> None:
@@ -57,6 +61,11 @@ def to_bytes(model: Model) -> bytes:
         "lineage": dataclasses.asdict(model.lineage),
         "threshold": model.threshold,
     }
+    for name in _RECORDS:
+        if record := getattr(model, name):
+            own = {key: v for key, v in vars(record).items() if isinstance(v, np.ndarray)}
+            arrays |= {f"{name}/{key}": np.asarray(v, order="C") for key, v in own.items()}
+            header[name] = {key: v for key, v in vars(record).items() if key not in own}
     if not is_built_in(model.config.model.name):
         header["trunk_answer"] = answer_of(model)
     header["sha256"] = digest_arrays(arrays, json.dumps(header, sort_keys=True))
@@ -81,13 +90,16 @@ def read_model(path: Path, trunk: type | str | None = None) -> Model:
     if header.pop("sha256", None) != digest_arrays(arrays, json.dumps(header, sort_keys=True)):
         raise UserError(f"{path} is damaged: its content does not match its digest. Copy it again.")
     variables = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
+    tree = traverse_util.unflatten_dict(variables)
+    records = {n: kind(**header[n], **tree.pop(n)) for n, kind in _RECORDS.items() if n in header}
     model = Model(
         stored_config(header["config"]),
-        traverse_util.unflatten_dict(variables),
+        tree,
         tuple(header["class_names"]),
         Preprocessing(**header["preprocessing"]),
         Lineage(**header["lineage"]),
         header["threshold"],
         path.absolute(),
+        **records,
     )
     return with_trunk(model, trunk, header.get("trunk_answer", [])) if trunk else model

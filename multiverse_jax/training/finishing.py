@@ -5,6 +5,7 @@ import logging
 
 from multiverse_jax.inference.assessment import assess
 from multiverse_jax.inference.calibration import calibrated
+from multiverse_jax.inference.familiarity import with_known_rule
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import write_model
 from multiverse_jax.reporting.run_report import write_run_report
@@ -31,7 +32,7 @@ def finish(folder: RunFolder, compiled: CompiledRun, model: Model, progress: Pro
             compiled.examples, dataset.train.images, compiled.augment, dataset.preprocessing
         )
     model = dataclasses.replace(model, threshold=figures.get("transfer_threshold"))
-    write_model(model, folder.model_file)
+    write_model(with_known_rule(model, dataset), folder.model_file)
     training = {
         "steps": progress.step,
         "best_step": progress.best_step,

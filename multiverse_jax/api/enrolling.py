@@ -1,0 +1,144 @@
+"""`enroll`."""
+
+import dataclasses
+import logging
+import math
+import os
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax import rules
+from multiverse_jax.api.models import AnyModel, as_model
+from multiverse_jax.api.results import Figures
+from multiverse_jax.config import checked_config
+from multiverse_jax.data.examples import label_names, labelled_examples
+from multiverse_jax.data.sources.named_files import class_name
+from multiverse_jax.data.sources.source import Hints
+from multiverse_jax.errors import UserError, listed
+from multiverse_jax.evaluation.arrays import as_finite
+from multiverse_jax.inference.enrolling import MOST_STRANGERS, classes_after, enrolled
+from multiverse_jax.inference.files import listed_images
+from multiverse_jax.inference.model import Images, Model
+from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.outputs import checked_output
+from multiverse_jax.storage import AnyPath
+
+logger = logging.getLogger(__name__)
+
+_RATE = rules.real("a number above 0 and below 1", lambda rate: 0 < rate < 1)
+_READING = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
+
+
+def enroll(
+    model: AnyModel,
+    images: Images | None = None,
+    labels: Any = None,
+    *,
+    false_accept_rate: float | None = None,
+    strangers: Images | None = None,
+    remove: str | Iterable[str] = (),
+    reading: Mapping[str, Any] | None = None,
+    output: AnyPath | None = None,
+) -> Model:
+    """An ordinary model whose classes are those of the examples. Nothing is trained.
+
+    Its `result` says how the threshold of `is_known` was set, and how far to trust it.
+
+    Args:
+        model: A `Model`, a path or a zoo name. One that was enrolled keeps its classes, but for
+            those that the examples replace. Any other gives only its embedding.
+        images: One or more of each class. Without `labels`, whatever `data.path` takes, of which
+            the training split is used.
+        labels: A name or a number for each image, or one for them all.
+        false_accept_rate: The share of strangers to accept; by default 0.05, or what was asked of
+            this model before.
+        strangers: Images of none of the classes, which set the threshold; of over 5,000, a fixed
+            sample is read. The model remembers their embeddings. Without any, each class is taken
+            in turn as a stranger to the others.
+        remove: Enrolled classes to leave out.
+        reading: The `data` fields that say how to read a folder or a table, as in
+            `{"class_depth": 2}`. By default they are the model's.
+        output: A `.safetensors` file in which to save the new model.
+    """
+    model = _reading_as(as_model(model), reading or {})
+    file = checked_output(output, [".safetensors"], model.files) if output else None
+    if (rate := false_accept_rate) is not None:
+        rate = _RATE.checked("false_accept_rate", rate)
+    examples, classes = _examples(model, images, labels)
+    removed = [class_name(str(name)) for name in ([remove] if isinstance(remove, str) else remove)]
+    names = classes_after(model, classes, removed)
+    others = None if strangers is None else _strangers(strangers, examples)
+    if (
+        len(names) < 2
+        and others is None
+        and not (model.enrolment and len(model.enrolment.strangers))
+    ):
+        raise UserError("One class has no others to set a threshold by. Give --strangers=IMAGES.")
+
+    def embedded(items: Sequence[Images]) -> np.ndarray:
+        return as_finite(model.embed(items), "embeddings")
+
+    far = None if others is None else embedded(others)
+    new, figures = enrolled(model, names, embedded(examples), classes, far, rate)
+    result = Figures(output=str(file)) if file else Figures()
+    result.update(classes=len(names), enrolled=len(set(classes)), images=len(classes), **figures)
+    _warn_if_unsure(result)
+    new = dataclasses.replace(new, result=result)
+    if file:
+        write_model(new, file)
+    return new
+
+
+def _reading_as(model: Model, reading: Mapping[str, Any]) -> Model:
+    """The new model keeps these fields, so that `evaluate` reads like data alike."""
+    if unknown := [name for name in reading if name not in _READING]:
+        raise UserError(f"enroll takes the data fields {', '.join(_READING)}, not {unknown[0]}.")
+    return dataclasses.replace(model, config=checked_config(model.config, {"data": reading}))
+
+
+def _examples(model: Model, images: Images, labels: Any) -> tuple[Sequence[Images], list[str]]:
+    if images is None:
+        if not model.enrolment or labels is not None:
+            raise UserError("Give the examples: one or more images of each class.")
+        return [], []
+    if labels is None:
+        return labelled_examples(images, model.config.data)
+    items = listed_images(images)
+    return items, label_names(labels, len(items))
+
+
+def _strangers(strangers: Images, examples: Sequence[Images]) -> Sequence[Images]:
+    items: Images = listed_images(strangers)
+    if not len(items):
+        raise UserError("No strangers were given.")
+    if both := sorted(_files(items) & _files(examples)):
+        raise UserError(f"Some strangers are examples too: {listed(both, 3)}. Keep them apart.")
+    if len(items) > MOST_STRANGERS:
+        rows = random.Random(0).sample(range(len(items)), MOST_STRANGERS)
+        return np.asarray(items)[rows] if hasattr(items, "shape") else [items[n] for n in rows]
+    return items
+
+
+def _files(items: Sequence[Images]) -> set[str]:
+    return {os.path.realpath(item) for item in items if isinstance(item, str | os.PathLike)}
+
+
+def _warn_if_unsure(result: Figures) -> None:
+    asked, expected = result["false_accept_rate"], result["expected_false_accept_rate"]
+    if expected > 1.1 * asked:
+        logger.warning(
+            "There is too little to set a threshold for %s of strangers, so expect about %s to be "
+            "accepted. Give at least %s images with --strangers.",
+            f"{100 * asked:.3g}%",
+            f"{100 * expected:.2g}%",
+            f"{math.ceil(1 / asked):,}",
+        )
+    if (accepted := result["true_accept_rate"]) is not None and accepted < 0.5:
+        logger.warning(
+            "Only %s of the examples would be known from the others of their class. Check that no "
+            "stranger is of an enrolled class, or use a model that suits these images better.",
+            f"{accepted:.0%}",
+        )

@@ -1,0 +1,89 @@
+"""Telling a model's own classes from strangers, by the distance to the nearest class centre."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multiverse_jax.evaluation.arrays import as_embeddings, as_groups, blocks, unit_rows
+
+_LEVELS = 127
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class KnownRule:
+    """An embedding is known if it is nearer than `radius` to one of `scale * centres`.
+
+    The centres are whole numbers, so that every export holds exactly this rule in little space.
+
+    Attributes:
+        centres: int8 (classes, D).
+        unit_length: Whether an embedding is first scaled to length 1.
+
+    >>> rule = KnownRule.around(np.array([[0.0, 1.0], [1.0, 0.0]]), unit_length=True, radius=0.5)
+    >>> rule.accepts(np.array([[0.1, 3.0], [2.0, 2.0]])).tolist()
+    [True, False]
+    """
+
+    centres: np.ndarray
+    scale: float
+    unit_length: bool
+    radius: float
+
+    @classmethod
+    def around(cls, centres: np.ndarray, unit_length: bool, radius: float = 0.0) -> Self:
+        scale = float(np.abs(centres).max()) / _LEVELS or 1.0
+        return cls(np.rint(centres / scale).astype(np.int8), scale, unit_length, radius)
+
+    def distances(self, embeddings: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
+        """To the nearest centre. `without` has a centre for each embedding that does not count."""
+        centres = self.scale * self.centres
+        lengths, nearest = np.square(centres).sum(axis=1), np.empty(len(embeddings))
+        for block in blocks(len(embeddings), max(centres.shape)):
+            rows = embeddings[block].astype(np.float64)
+            rows = unit_rows(rows) if self.unit_length else rows
+            squares = lengths - 2 * rows @ centres.T
+            if without is not None:
+                squares[np.arange(len(rows)), without[block]] = np.inf
+            nearest[block] = squares.min(axis=1) + np.square(rows).sum(axis=1)
+        return np.sqrt(np.maximum(nearest, 0))
+
+    def accepts(self, embeddings: np.ndarray) -> np.ndarray:
+        return self.distances(embeddings) < self.radius
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"centres": self.centres.tolist()}
+
+
+def class_means(embeddings: ArrayLike, labels: ArrayLike) -> np.ndarray:
+    """A row for each label that occurs, in sorted order."""
+    rows = as_embeddings(embeddings)
+    classes = as_groups(labels, "labels", len(rows))
+    sums = np.zeros((classes.max() + 1, rows.shape[1]))
+    np.add.at(sums, classes, rows)
+    return sums / np.bincount(classes)[:, None]
+
+
+def radius_admitting(distances: np.ndarray, rate: float) -> tuple[float, float]:
+    """The radius within which `rate` of further such distances will fall, and the rate it gives.
+
+    A further distance is as likely to take any of the n + 1 places among n known ones, so it falls
+    below the k-th of them k times in n + 1. That rate is at most the one asked for, unless n is
+    too small even for k = 1.
+
+    >>> radius_admitting(np.arange(1.0, 100), 0.05), radius_admitting(np.arange(1.0, 4), 0.05)
+    ((5.0, 0.05), (1.0, 0.25))
+    """
+    count = len(distances)
+    place = min(max(math.floor(rate * (count + 1) + 1e-9), 1), count)
+    return float(np.sort(distances)[place - 1]), place / (count + 1)
+
+
+def rate_interval(rate: float, samples: int) -> tuple[float, float]:
+    """Where the true rate lies 95 times in 100, for a radius set on independent samples."""
+    from scipy.special import betaincinv
+
+    low, high = betaincinv(rate * (samples + 1), (1 - rate) * (samples + 1), [0.025, 0.975])
+    return float(low), float(high)

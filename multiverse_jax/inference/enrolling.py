@@ -1,0 +1,154 @@
+"""Giving a model new classes from the embeddings of examples, with no training."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.data.dataset import Lineage
+from multiverse_jax.errors import UserError, listed
+from multiverse_jax.evaluation.arrays import unit_rows
+from multiverse_jax.evaluation.strangers import (
+    KnownRule,
+    class_means,
+    radius_admitting,
+    rate_interval,
+)
+from multiverse_jax.inference.enrolment import Enrolment
+from multiverse_jax.inference.model import Model
+
+MOST_CLASSES = 100_000
+MOST_STRANGERS = 5000
+USUAL_RATE = 0.05
+_EXAMPLES_KEPT = 5
+_COSINE_SCALE = 20.0
+
+
+def classes_after(model: Model, added: Sequence[str], removed: Collection[str]) -> list[str]:
+    """An enrolled model's classes keep their order, and new ones follow. Any other's all go."""
+    earlier = model.class_names if model.enrolment else ()
+    if removed and not model.enrolment:
+        raise UserError("This model has no enrolled classes to remove.")
+    if missing := sorted(set(removed) - set(earlier)):
+        raise UserError(f"Cannot remove {listed(missing)}: the classes are {listed(earlier)}.")
+    if both := sorted(set(removed) & set(added)):
+        raise UserError(f"{listed(both)} is both enrolled and removed. Enrolling replaces a class.")
+    gone = set(removed)
+    names = [name for name in dict.fromkeys([*earlier, *added]) if name not in gone]
+    if not 0 < len(names) <= MOST_CLASSES:
+        raise UserError(f"A model holds 1 to {MOST_CLASSES:,} classes, not {len(names):,}.")
+    return names
+
+
+def enrolled(
+    model: Model,
+    names: Sequence[str],
+    embeddings: np.ndarray,
+    labels: Sequence[str],
+    strangers: np.ndarray | None,
+    rate: float | None,
+) -> tuple[Model, dict[str, Any]]:
+    """A model with the classes `names`, and figures on its threshold.
+
+    Each of `labels` gets the mean direction of its `embeddings`. Other names keep what they had.
+    """
+    model, place = model.averaged(), {name: n for n, name in enumerate(names)}
+    examples, classes = unit_rows(embeddings), np.array([place[name] for name in labels], int)
+    centres = np.zeros((len(names), examples.shape[1]), np.float32)
+    if len(classes):
+        centres[np.unique(classes)] = unit_rows(class_means(examples, classes))
+    kept = first_of_each(classes, _EXAMPLES_KEPT)
+    memory = Enrolment(
+        examples[kept].astype(np.float16),
+        classes[kept],
+        np.zeros((0, centres.shape[1]), np.float16),
+        USUAL_RATE,
+        model.class_names,
+    )
+    if earlier := model.enrolment:
+        replaced = set(labels)
+        moved = np.array([-1 if n in replaced else place.get(n, -1) for n in model.class_names])
+        centres[moved[moved >= 0]] = np.asarray(model.params["head"]["kernel"])[0].T[moved >= 0]
+        stay = moved[earlier.labels] >= 0
+        memory = dataclasses.replace(
+            earlier,
+            examples=np.concatenate([earlier.examples[stay], memory.examples]),
+            labels=np.concatenate([moved[earlier.labels][stay], memory.labels]),
+        )
+    if strangers is not None:
+        memory = dataclasses.replace(memory, strangers=unit_rows(strangers).astype(np.float16))
+    if rate is not None:
+        memory = dataclasses.replace(memory, false_accept_rate=rate)
+
+    rule, figures = _calibrated(KnownRule.around(centres, unit_length=True), memory)
+    figures["true_accept_rate"] = _accepted_when_left_out(examples, classes, rule.radius)
+    return _with_head(model, names, centres, rule, memory), figures
+
+
+def first_of_each(labels: np.ndarray, most: int) -> np.ndarray:
+    """The rows of the first `most` of each label.
+
+    >>> first_of_each(np.array([1, 0, 1, 1, 0]), 2).tolist()
+    [0, 1, 2, 4]
+    """
+    order = np.argsort(labels, kind="stable")
+    ranks = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return np.sort(order[ranks < most])
+
+
+def _calibrated(rule: KnownRule, memory: Enrolment) -> tuple[KnownRule, dict[str, Any]]:
+    rate, classes = memory.false_accept_rate, len(rule.centres)
+    if samples := len(memory.strangers):
+        radius, expected = radius_admitting(rule.distances(memory.strangers), rate)
+    else:
+        rows = np.random.RandomState(0).permutation(len(memory.labels))[:MOST_STRANGERS]
+        distances = rule.distances(memory.examples[rows], without=memory.labels[rows])
+        # These meet one class fewer than a stranger will, and each class is a chance to get in.
+        share = (classes - 1) / classes
+        radius, expected = radius_admitting(distances, 1 - (1 - rate) ** share)
+        expected = 1 - (1 - expected) ** (1 / share)
+        # Images of one class are far from independent.
+        samples = len(np.unique(memory.labels[rows]))
+    return dataclasses.replace(rule, radius=radius), {
+        "threshold": 1 - radius**2 / 2,
+        "threshold_from": "strangers" if len(memory.strangers) else "left-out classes",
+        "threshold_samples": samples,
+        "false_accept_rate": rate,
+        "expected_false_accept_rate": expected,
+        "false_accept_interval": list(rate_interval(expected, samples)),
+    }
+
+
+def _accepted_when_left_out(units: np.ndarray, classes: np.ndarray, radius: float) -> float | None:
+    """The share of examples that the others of their class accept. None if each is alone."""
+    _, groups, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    if not (accompanied := sizes[groups] > 1).any():
+        return None
+    others = unit_rows((class_means(units, groups) * sizes[:, None])[groups] - units)
+    return float(np.mean(np.linalg.norm(units - others, axis=1)[accompanied] < radius))
+
+
+def _with_head(
+    model: Model, names: Sequence[str], centres: np.ndarray, rule: KnownRule, memory: Enrolment
+) -> Model:
+    # The training data has other classes, so nothing may lead back to it.
+    settings = {
+        "head.cosine_scale": _COSINE_SCALE,
+        "multiverse.at": ("head",),
+        "data.target_classes": (),
+        "data.tuning_classes": (),
+        "data.orientations": 1,
+    }
+    params = {**model.params, "head": {"kernel": centres.T[None]}}
+    return dataclasses.replace(
+        model,
+        config=checked_config(model.config, settings),
+        variables={**model.variables, "params": params},
+        class_names=tuple(names),
+        lineage=Lineage(),
+        folder=None,
+        known_rule=rule,
+        enrolment=memory,
+    )

@@ -1,0 +1,143 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import multiverse_jax as mv
+from multiverse_jax.cli.main import main
+from multiverse_jax.inference.enrolling import enrolled
+from tests.tiny import tiny_arrays
+
+ARRAYS = tiny_arrays(seed=3)
+IMAGES, NAMES = ARRAYS["x_test"], ARRAYS["class_names"][ARRAYS["y_test"]]
+NOISE = np.random.default_rng(0).integers(0, 256, (39, 8, 8, 3), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def base(tiny_run):
+    return mv.load(tiny_run.folder.path)
+
+
+def unit(rows):
+    return rows / np.linalg.norm(np.float64(rows), axis=-1, keepdims=True)
+
+
+def save(images, names, folder):
+    for number, (image, name) in enumerate(zip(images, names, strict=True)):
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path(folder, name, f"{number}.png"))
+
+
+def test_a_class_is_the_mean_direction_of_its_examples(base, tmp_path):
+    mv.enroll(base, IMAGES, NAMES, strangers=NOISE, output=tmp_path / "m.safetensors")
+    model, embeddings = mv.load(tmp_path / "m.safetensors"), unit(base.embed(IMAGES))
+    centres = unit(embeddings.reshape(5, 7, -1).mean(axis=1))
+    logits = 20 * embeddings @ centres.T
+    expected = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    assert model.class_names == ("ant", "bee", "cat", "dog", "eel")
+    np.testing.assert_allclose(model.predict(IMAGES), expected, atol=1e-4)
+    error = mv.evaluate(model, {"x_test": IMAGES, "y_test": NAMES})["test_error"]
+    assert error == np.mean(expected.argmax(axis=1) != ARRAYS["y_test"])
+    # The second nearest of 39 strangers is at the threshold.
+    assert model.is_known(NOISE).sum() in (1, 2)
+    with pytest.raises(mv.UserError, match="where its data is"):
+        mv.evaluate(model)
+
+
+def test_adding_replacing_and_removing_needs_no_earlier_images(base, tmp_path):
+    file, last = tmp_path / "m.safetensors", np.isin(NAMES, ["cat", "dog", "eel"])
+    first = np.concatenate([IMAGES[:14], NOISE[:4]])
+    mv.enroll(
+        base, first, [*NAMES[:14], "x", "x", "cat", "cat"], false_accept_rate=0.2, output=file
+    )
+    stepwise = mv.enroll(file, IMAGES[last], NAMES[last], remove="x")
+    at_once = mv.enroll(base, IMAGES, NAMES, false_accept_rate=0.2)
+    assert stepwise.class_names == at_once.class_names
+    np.testing.assert_allclose(stepwise.predict(IMAGES), at_once.predict(IMAGES), atol=1e-4)
+    assert stepwise.result["threshold"] == pytest.approx(at_once.result["threshold"], abs=1e-3)
+    assert stepwise.result["threshold_from"] == "left-out classes"
+
+    checked = mv.enroll(at_once, strangers=NOISE)
+    assert mv.enroll(checked, remove=["ant"]).result["threshold_samples"] == len(NOISE)
+
+
+@pytest.mark.parametrize(("classes", "given"), [(20, True), (200, False), (10_000, True)])
+def test_strangers_get_in_at_the_rate_that_was_asked(base, classes, given):
+    random, names, rates = np.random.default_rng(0), list(map(str, range(classes))), []
+    for _ in range(1 if classes > 1000 else 20):
+        examples, strangers, others = (random.normal(size=(n, 6)) for n in (classes, 999, 1000))
+        model, figures = enrolled(base, names, examples, names, strangers if given else None, 0.1)
+        rates.append(model.known_rule.accepts(others).mean())
+    assert np.mean(rates) == pytest.approx(0.1, abs=0.025)
+    low, high = figures["false_accept_interval"]
+    assert low < figures["expected_false_accept_rate"] <= 0.1 < high
+
+
+def test_the_command_takes_folders_a_lone_class_and_tables(tiny_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    save(IMAGES[:14], NAMES[:14], "data/train")
+    save(IMAGES[14:21], NAMES[:7], "data/test")
+    save(IMAGES[21:28], NAMES[21:28], "more")
+    Path("more/t.csv").write_text("path,a,b\ndog/0.png,p,r\ndog/1.png,q,r\ndog/2.png,q,s\n")
+
+    def enroll(model, *words):
+        assert main(["enroll", str(model), *words]) == 0
+        return mv.load(words[-1].removeprefix("--output=")).class_names
+
+    assert enroll(tiny_run.folder.path, "data", "--output=1.safetensors") == ("ant", "bee")
+    printed = capsys.readouterr()
+    assert "14 images" in printed.out
+    assert "leaving out each of 2 classes" in printed.out
+    assert "too little" in printed.err
+    words = "more/t.csv", "--config.data.label_column=b", "--remove=ant", "--output=2.safetensors"
+    assert enroll("1.safetensors", *words) == ("bee", "r", "s")
+    Path("more/t.csv").unlink()
+    assert enroll("1.safetensors", "more", "--output=2.safetensors") == ("ant", "bee", "dog")
+    words = "more/dog/0.png", "--label=Rex", "--output=3.safetensors"
+    assert enroll("2.safetensors", *words) == ("ant", "bee", "dog", "Rex")
+
+    capsys.readouterr()
+    assert main(["predict", "3.safetensors", "more", "--unknown", "--top=2", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert list(rows[0]) == ["path", "rank", "label", "probability", "known"]
+    expected = mv.load("3.safetensors").is_known(IMAGES[21:28])
+    assert [row["known"] for row in rows[::2]] == expected.tolist()
+    with pytest.raises(mv.UserError, match="examples too"):
+        mv.enroll("1.safetensors", "data", strangers="data")
+
+
+def test_a_trained_classifier_knows_images_near_its_training_images(base):
+    arrays = tiny_arrays()
+    own = arrays["x_train"][:60]
+    rule, means = base.known_rule, base.embed(own).reshape(3, 20, -1).mean(axis=1)
+    distances = np.linalg.norm(base.embed(NOISE)[:, None] - rule.scale * rule.centres[None], axis=2)
+    np.testing.assert_array_equal(base.is_known(NOISE), distances.min(axis=1) < rule.radius)
+    assert np.linalg.norm(rule.scale * rule.centres - means, axis=1).max() < rule.radius / 2
+    assert base.is_known(own).mean() > 0.7
+    assert not base.is_known(np.full((1, 8, 8, 3), 255, np.uint8)).any()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: mv.enroll(m), "Give the examples"),
+        (lambda m: mv.enroll(m, IMAGES), "need their classes"),
+        (lambda m: mv.enroll(m, IMAGES, ["a"]), "1 labels for 35"),
+        (lambda m: mv.enroll(m, IMAGES[:2], ["a", None]), "must be a name"),
+        (lambda m: mv.enroll(m, IMAGES, "one"), "--strangers"),
+        (lambda m: mv.enroll(m, IMAGES, NAMES, false_accept_rate=5), "below 1"),
+        (lambda m: mv.enroll(m, IMAGES, NAMES, reading={"crop": 0.5}), "not crop"),
+        (lambda m: mv.enroll(m, ["no.png", "nor.png"], ["a", "b"]), "Cannot read"),
+        (lambda m: mv.enroll(m, IMAGES, NAMES, remove="ant"), "no enrolled classes"),
+        (lambda m: mv.enroll(mv.enroll(m, IMAGES, NAMES), remove="fox"), "Cannot remove fox"),
+        (lambda m: mv.enroll(mv.enroll(m, IMAGES, NAMES), remove=NAMES), "not 0"),
+        (lambda m: m.with_layers(1).is_known(IMAGES), "no rule"),
+        (lambda m: mv.cut(m, IMAGES, 2).is_known(IMAGES), "no rule"),
+        (lambda m: mv.predict(m, IMAGES, copies=0, unknown=True), "averaged weights"),
+    ],
+)
+def test_what_cannot_work_is_refused(base, call, message):
+    with pytest.raises(mv.UserError, match=message):
+        call(base)
