@@ -50,8 +50,9 @@ def lowered(model: Model) -> Graph:
 
 
 def description(model: Model) -> dict[str, Any]:
-    return {
+    about = {
         "class_names": model.class_names,
         "preprocessing": dataclasses.asdict(model.preprocessing),
         "threshold": model.threshold,
     }
+    return about | ({"known": model.known_rule.to_json()} if model.known_rule else {})

@@ -43,12 +43,33 @@ static const char *const {name}_class_names[] = {{
 /* As JSON: how to crop and resize a picture, and the cosine above which two embeddings match. */
 static const char {name}_preprocessing[] = {preprocessing};
 static const char {name}_threshold[] = {threshold};
-
+{known}
 static const unsigned long {name}_tflite_size = {size};
 alignas(16) static const unsigned char {name}_tflite[] = {{
 {content}}};
 
 #endif
+"""
+_KNOWN = """
+#include <math.h>
+
+/* Whether the embedding (output 1) is near enough to one of the classes to be of it. */
+static inline int {name}_is_known(const float *embedding) {{
+  static const signed char centres[{count}][{width}] = {{
+{centres}  }};
+  float length = 0;
+  for (int i = 0; i < {width}; i++) length += embedding[i] * embedding[i];
+  const float factor = {unit_length} && length > 0 ? 1 / sqrtf(length) : 1;
+  for (long n = 0; n < {count}; n++) {{
+    float squares = 0;
+    for (int i = 0; i < {width}; i++) {{
+      const float gap = factor * embedding[i] - {scale:.8e}f * centres[n][i];
+      squares += gap * gap;
+    }}
+    if (sqrtf(squares) < {radius:.8e}f) return 1;
+  }}
+  return 0;
+}}
 """
 
 
@@ -69,6 +90,7 @@ def c_header(stem: str, content: bytes, about: Mapping[str, Any]) -> bytes:
         class_names="".join(f"  {_literal(text)},\n" for text in about["class_names"]),
         preprocessing=_literal(json.dumps(about["preprocessing"])),
         threshold=_literal(json.dumps(about["threshold"])),
+        known=_known_function(name, about["known"]) if "known" in about else "",
         size=len(content),
         content="".join(f"  0x{line.hex(',').replace(',', ', 0x')},\n" for line in lines),
     ).encode()
@@ -77,6 +99,18 @@ def c_header(stem: str, content: bytes, about: Mapping[str, Any]) -> bytes:
 def is_own_header(file: Path) -> bool:
     with file.open("rb") as content:
         return content.read(len(_FIRST_LINE)) == _FIRST_LINE.encode()
+
+
+def _known_function(name: str, rule: Mapping[str, Any]) -> str:
+    return _KNOWN.format(
+        name=name,
+        count=len(rule["centres"]),
+        width=len(rule["centres"][0]),
+        centres="".join(f"    {{{', '.join(map(str, row))}}},\n" for row in rule["centres"]),
+        unit_length=int(rule["unit_length"]),
+        scale=rule["scale"],
+        radius=rule["radius"],
+    )
 
 
 def _literal(text: str) -> str:
