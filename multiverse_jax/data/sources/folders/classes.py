@@ -68,7 +68,7 @@ def why_not_classes(top: Folder, splits: Mapping[str, Folder], classes: ClassFol
 
 def without_masks(classes: ClassFolders) -> tuple[ClassFolders, list[str]]:
     """Where a class has cat/images and cat/masks. Also gives the folders that were left out."""
-    left_out = []
+    left_out: list[str] = []
 
     def pictures(folder: Folder) -> Folder:
         kinds = [inner for name, inner in folder.folders.items() if names_a_kind_of_file(name)]
