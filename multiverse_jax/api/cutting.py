@@ -12,7 +12,7 @@ from multiverse_jax.data.inputs import as_images
 from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
 from multiverse_jax.inference.files import listed_images
 from multiverse_jax.inference.model import Images, Model
-from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.inference.model_file import holds_model, write_model
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
 
@@ -39,7 +39,7 @@ def cut(
         output: A `.safetensors` file in which to save the new model.
     """
     model = as_model(model)
-    file = checked_output(output, [".safetensors"], model.files) if output else None
+    file = checked_output(output, [".safetensors"], model.files, holds_model) if output else None
     if threshold is not None:
         threshold = rules.COSINE.checked("threshold", threshold)
     items: Images = listed_images(images)

@@ -45,8 +45,9 @@ def check_format(file: Path, int8: bool) -> None:
 
 
 def may_replace(file: Path) -> bool:
-    """A header could be the user's own source code."""
-    return file.suffix.lower() != ".h" or is_own_header(file)
+    """A header could be the user's own source code, and weights could be another program's."""
+    is_own = {".h": is_own_header, ".safetensors": model_file.holds_model}.get(file.suffix.lower())
+    return not is_own or is_own(file)
 
 
 def export(model: Model, file: Path, int8: Int8 | None = None) -> Export:

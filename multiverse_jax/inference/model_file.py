@@ -36,6 +36,16 @@ def write_model(model: Model, path: Path) -> None:
     write_atomically(path, to_bytes(model))
 
 
+def holds_model(path: Path) -> bool:
+    """Whether `write_model` wrote the file. Other programs' weights have the same extension."""
+    with (
+        contextlib.suppress(safetensors.SafetensorError),
+        safetensors.safe_open(path, "numpy") as f,
+    ):
+        return _METADATA_KEY in (f.metadata() or {})
+    return False
+
+
 def cached_file(model: Model) -> Path:
     content = to_bytes(model)
     with contextlib.suppress(OSError):

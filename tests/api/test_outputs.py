@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import save_file
 
 from multiverse_jax.cli.main import main
 from multiverse_jax.storage import replacing
@@ -27,6 +28,7 @@ def desk(tiny_run, tmp_path, monkeypatch):
     Path("corrected.csv").write_text("path,label,probability\na.png,ant,0.5\n")
     shutil.copy(tiny_run.data_file, "data.npz")
     shutil.copy(tiny_run.folder.model_file, "m.safetensors")
+    save_file({"kernel": np.zeros(2)}, "timm.safetensors")
     Image.fromarray(tiny_arrays()["x_test"][0]).save("a.png")
 
 
@@ -41,6 +43,8 @@ def contents():
         ("export run --output=link/model.safetensors", "belongs to the run"),
         ("export m.safetensors --output=./m.safetensors", "the model itself"),
         ("cut run a.png --dimensions=1 --output=other/model.safetensors", "belongs to the run"),
+        ("export run --output=timm.safetensors", "would be lost"),
+        ("cut run a.png --dimensions=1 --output=timm.safetensors", "would be lost"),
         ("embed run a.png --output=run/evaluation.npz", "belongs to the run"),
         ("embed run a.png --output=other/evaluation.npz", "belongs to the run"),
         ("embed run a.png --output=data.npz", "would be lost"),
