@@ -111,6 +111,8 @@ def digest_arrays(arrays: Mapping[str, "np.ndarray"], header: str = "") -> str:
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. `Path.expanduser` raises on `~photos`, which is merely a wrong path."""
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"A path is needed here, and not {type(path).__name__}.")
     # A `Path` has lost one of the two slashes. A single letter before the colon is a drive.
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", os.fspath(path)):
         raise UserError(

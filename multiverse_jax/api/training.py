@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.api.results import Figures
-from multiverse_jax.config import load_config
+from multiverse_jax.config import checked_config, load_config
 from multiverse_jax.inference.model import Model
 from multiverse_jax.storage import AnyPath
 from multiverse_jax.training.run import run
@@ -17,7 +17,7 @@ from multiverse_jax.training.run import run
 def train(
     config: ConfigDict | AnyPath,
     workdir: AnyPath | None = None,
-    data: Mapping[str, np.ndarray] | None = None,
+    data: Mapping[str, np.ndarray] | AnyPath | None = None,
 ) -> Model:
     """Trains a model, or resumes its run, or loads it if the run is finished.
 
@@ -28,6 +28,7 @@ def train(
         workdir: The run folder; by default `runs/NAME-DIGEST`.
         data: Arrays to use in place of `config.data.name`: `x_train` (uint8, NHWC) and `y_train`,
             and optionally `x_validation`, `y_validation`, `x_test`, `y_test` and `class_names`.
+            Or the path of a folder, a table or any other data that `data.path` takes.
 
     Raises:
         UserError: With the cause and the remedy, for bad input or a full disk.
@@ -36,5 +37,8 @@ def train(
     """
     if isinstance(config, str | os.PathLike):
         config = load_config(config)
+    if isinstance(data, str | os.PathLike):
+        config = checked_config(config, {"data.name": "custom", "data.path": data})
+        data = None
     finished = run(config, workdir, data)
     return dataclasses.replace(finished.model, result=Figures(finished.result))

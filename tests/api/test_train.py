@@ -172,3 +172,17 @@ def test_importing_loads_no_heavy_library_and_changes_no_setting():
         "print(sorted(heavy & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_data_may_be_a_path(tiny_run, finished):
+    config = mv.load_config(finished.folder.config_file, {"data.name": "digits", "data.path": ""})
+    model = mv.train(config, finished.folder.path, data=tiny_run.data_file)
+    assert model.result == tiny_run.result()
+    with pytest.raises(mv.UserError, match="A path is needed here, and not Model"):
+        mv.report(model)
+
+
+def test_the_first_release_s_module_keeps_its_functions():
+    from multiverse_jax.api import load, train
+
+    assert (load, train) == (mv.load, mv.train)
