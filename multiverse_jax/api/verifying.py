@@ -18,7 +18,7 @@ from multiverse_jax.storage import AnyPath
 
 logger = logging.getLogger(__name__)
 
-_EITHER = "Give either two images, with any threshold, or data, with any pairs."
+_EITHER = "Give either two images, with any threshold, or data, with any pairs, ways or shots."
 
 
 class Verification(Figures):
@@ -35,6 +35,8 @@ def verify(
     threshold: float | None = None,
     false_accept_rate: float = 0.01,
     copies: CopyRule = "weights",
+    ways: int | None = None,
+    shots: int = 1,
 ) -> Verification:
     """Tells whether two images show the same thing, or measures that on many pairs.
 
@@ -46,23 +48,28 @@ def verify(
             held out. Classes and images that were trained on are refused.
         pairs: A file like LFW's `pairs.txt`. By default 6,000 pairs are drawn.
         threshold: The cosine above which two images are the same; by default the model's own.
-        false_accept_rate: At which the `true_accept_rate` of `data` is measured.
+        false_accept_rate: At which the `true_accept_rate` and the `identification_rate` of `data`
+            are measured.
         copies: As for `Model.embed`.
+        ways: The classes in an episode of `few_shot_accuracy`; by default 20, or all if fewer.
+        shots: The examples of each.
     """
-    if images and data is None and not pairs:
+    if images and data is None and not pairs and (ways, shots) == (None, 1):
         if threshold is not None:
             threshold = rules.COSINE.checked("threshold", threshold)
         return _compare(as_model(model), images, threshold, copies)
     if images or data is None or threshold is not None:
         raise UserError(_EITHER)
     rate = rules.RATE.checked("false_accept_rate", false_accept_rate)
+    ways = None if ways is None else rules.whole(2, 1000).checked("ways", ways)
+    shots = rules.MATCHES.checked("shots", shots)
     model = as_model(model)
     config, trained_on = training_data(model), training_hashes(model)
     target = load_target(data, str(pairs), model.preprocessing, config, model.lineage, trained_on)
     refuse_overlap(
         model.enrolment.trained_classes if model.enrolment else model.class_names, target
     )
-    figures = Verification(scoring.verify(model, target, copies, false_accept_rate=rate)[0])
+    figures = Verification(scoring.verify(model, target, copies, None, rate, ways, shots)[0])
     figures.class_names = target.class_names
     return figures
 

@@ -17,6 +17,7 @@ from multiverse_jax.evaluation.verification import (
 from multiverse_jax.inference.features import inputs_of
 from multiverse_jax.inference.forward import with_each_head
 from multiverse_jax.inference.model import CopyRule, Model
+from multiverse_jax.inference.recognition import chosen_ways, picture_arrays, recognition_figures
 
 MOST_COMPARED_PATHS = 8
 # Time grows with the square of the number of images.
@@ -100,8 +101,11 @@ def verify(
     copies: CopyRule = "weights",
     joint_bayesian: JointBayesian | None = None,
     false_accept_rate: float = 0.01,
+    ways: int | None = None,
+    shots: int = 1,
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-    """Same-or-not figures on the target's own pairs, or on drawn ones, and the pairs' scores."""
+    """Figures on the target's own pairs or on drawn ones, and on its classes; arrays to draw."""
+    ways = chosen_ways(target.labels, ways, shots)
     embeddings = model.embed_decoded(target.images, copies)
     first, second, same, folds = (
         dataclasses.astuple(target.pairs) if target.pairs else draw_pairs(target.labels)
@@ -126,4 +130,6 @@ def verify(
     if joint_bayesian:
         ratios = joint_bayesian.scores(embeddings, first, second)
         figures["joint_bayesian_accuracy"] = pair_accuracy(ratios, same, folds).accuracy
-    return figures, {"pair_scores": scores, "pair_same": same, "pair_folds": folds}
+    figures |= recognition_figures(embeddings, target.labels, ways, shots, false_accept_rate)
+    arrays = {"pair_scores": scores, "pair_same": same, "pair_folds": folds}
+    return figures, arrays | picture_arrays(embeddings, target)

@@ -42,12 +42,12 @@ def augmentations_picture(sheet: np.ndarray) -> Picture:
     rows, columns, height, width, _ = sheet.shape
     across = _MISTAKES_A_ROW * _MISTAKE_CELL[0] / (columns + _FIRST_COLUMN_GAP)
     down = across * min(height / width, 1.5)
-    figure, axes = _canvas(across * (columns + _FIRST_COLUMN_GAP), down * rows)
+    figure, axes = canvas(across * (columns + _FIRST_COLUMN_GAP), down * rows)
     scale = 0.47 * min(across / width, down / height)
     for row, column in np.ndindex(rows, columns):
         x, y = (column + 0.5 + _FIRST_COLUMN_GAP * (column > 0)) * across, (row + 0.5) * down
         edges = (x - scale * width, x + scale * width, y + scale * height, y - scale * height)
-        axes.imshow(_as_rgb(sheet[row, column]), extent=edges, interpolation="none")
+        axes.imshow(as_rgb(sheet[row, column]), extent=edges, interpolation="none")
     caption = "On the left, training images. Beside each, what augmentation makes of it."
     return Picture("augmentations", figure, caption)
 
@@ -56,7 +56,7 @@ def captioned_images(images: np.ndarray, texts: Sequence[str]) -> "Figure":
     """Each image with three short lines beside it."""
     across, down = _MISTAKE_CELL
     rows = math.ceil(len(images) / _MISTAKES_A_ROW)
-    figure, axes = _canvas(_MISTAKES_A_ROW * across, rows * down)
+    figure, axes = canvas(_MISTAKES_A_ROW * across, rows * down)
     for i, (image, text) in enumerate(zip(images, texts, strict=True)):
         x, y = i % _MISTAKES_A_ROW * across, (i // _MISTAKES_A_ROW + 0.5) * down
         half_height, half_width = (
@@ -64,7 +64,7 @@ def captioned_images(images: np.ndarray, texts: Sequence[str]) -> "Figure":
         )
         centre = x + _MISTAKE_SIDE / 2
         edges = (centre - half_width, centre + half_width, y + half_height, y - half_height)
-        axes.imshow(_as_rgb(image), extent=edges, interpolation="none")
+        axes.imshow(as_rgb(image), extent=edges, interpolation="none")
         axes.text(x + _MISTAKE_SIDE + 0.06, y, text, fontsize=9, linespacing=1.4, va="center")
     return figure
 
@@ -81,11 +81,11 @@ def filters_picture(kernel: np.ndarray) -> Picture:
     rows = math.ceil(len(shown) / columns)
     # One image is much quicker to draw than one for each filter. Enlarging keeps the gaps thin.
     zoom = math.ceil(24 / shown.shape[1])
-    tiles = _as_rgb(shown).repeat(zoom, axis=1).repeat(zoom, axis=2)
+    tiles = as_rgb(shown).repeat(zoom, axis=1).repeat(zoom, axis=2)
     padding = ((0, rows * columns - len(tiles)), (2, 2), (2, 2), (0, 0))
     tiles = np.pad(tiles, padding, constant_values=1)
     sheet = np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)])
-    figure, axes = _canvas(0.6 * columns, 0.6 * rows)
+    figure, axes = canvas(0.6 * columns, 0.6 * rows)
     axes.imshow(sheet, extent=(0, 0.6 * columns, 0.6 * rows, 0), interpolation="none")
 
     count = f"{len(shown)} of the {len(filters):,}" if len(shown) < len(filters) else len(filters)
@@ -97,7 +97,7 @@ def filters_picture(kernel: np.ndarray) -> Picture:
     return Picture("filters", figure, caption)
 
 
-def _canvas(width: float, height: float) -> tuple["Figure", "Axes"]:
+def canvas(width: float, height: float) -> tuple["Figure", "Axes"]:
     """Bare axes that measure inches from the top left corner."""
     figure = figures.blank_figure((width, height))
     figure.set_layout_engine(None)
@@ -106,5 +106,5 @@ def _canvas(width: float, height: float) -> tuple["Figure", "Axes"]:
     return figure, axes
 
 
-def _as_rgb(images: np.ndarray) -> np.ndarray:
+def as_rgb(images: np.ndarray) -> np.ndarray:
     return images if images.shape[-1] == 3 else images[..., :1].repeat(3, axis=-1)

@@ -15,7 +15,7 @@ from multiverse_jax.inference.assessment import validation_warning
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
 from multiverse_jax.models.names import is_built_in
-from multiverse_jax.reporting import classes, embedding, galleries, review, run_tables
+from multiverse_jax.reporting import classes, embedding, galleries, neighbours, review, run_tables
 from multiverse_jax.reporting.advice import advice
 from multiverse_jax.reporting.class_labels import ClassLabels
 from multiverse_jax.reporting.confusion import Confusion
@@ -98,6 +98,13 @@ def _model_sections(folder: RunFolder, result: Result, data_path: str | None) ->
             f"On {len(arrays['pair_scores']):,} pairs from classes that training never saw.",
             [run_tables.verification_table(result)],
             embedding.verification_pictures(arrays, result),
+        )
+    if "neighbour_images" in arrays:
+        yield Section(
+            "Nearest images",
+            "Each image of those classes searches the others, by cosine.",
+            [run_tables.recognition_table(result)],
+            neighbours.recognition_pictures(arrays),
         )
 
 

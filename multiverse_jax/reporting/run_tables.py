@@ -60,6 +60,23 @@ _VERIFICATION = (
         "{transfer_true_accept_rate:.2%} at {transfer_false_accept_rate:.0%} false accepts",
     ),
 )
+_RECOGNITION = (
+    ("transfer_recall_at_1", "Recall@1", "{transfer_recall_at_1:.2%}"),
+    ("transfer_recall_at_5", "Recall@5", "{transfer_recall_at_5:.2%}"),
+    ("transfer_map_at_r", "MAP@R", "{transfer_map_at_r:.2%}"),
+    (
+        "transfer_few_shot_accuracy",
+        "Right from one example",
+        "{transfer_few_shot_accuracy:.2%} ± {transfer_few_shot_interval:.2%} (95% interval) among "
+        "{transfer_ways} classes",
+    ),
+    (
+        "transfer_identification_rate",
+        "Accepted and right",
+        "{transfer_identification_rate:.2%} with {transfer_identification_classes} enrolled, when "
+        "{transfer_false_accept_rate:.0%} of strangers are accepted",
+    ),
+)
 
 
 def headline_table(result: Mapping[str, Any]) -> Table:
@@ -74,6 +91,10 @@ def headline_table(result: Mapping[str, Any]) -> Table:
 
 def verification_table(result: Mapping[str, Any]) -> Table:
     return _table(_VERIFICATION, result)
+
+
+def recognition_table(result: Mapping[str, Any]) -> Table:
+    return _table(_RECOGNITION, result)
 
 
 def config_table(config: ConfigDict) -> Table:
