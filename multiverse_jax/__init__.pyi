@@ -1,6 +1,7 @@
 from . import evaluation as evaluation
 from . import nnx as nnx
 from .api.cutting import cut as cut
+from .api.duplicates import duplicates as duplicates
 from .api.enrolling import enroll as enroll
 from .api.evaluating import depth as depth
 from .api.evaluating import evaluate as evaluate
@@ -10,8 +11,8 @@ from .api.models import load as load
 from .api.planning import plan as plan
 from .api.predicting import embed as embed
 from .api.predicting import predict as predict
-from .api.predicting import search as search
 from .api.reports import report as report
+from .api.searching import search as search
 from .api.sweeping import sweep as sweep
 from .api.training import train as train
 from .api.verifying import verify as verify

@@ -46,6 +46,7 @@ def _print_csv(rows: Iterable[dict[str, Any]]) -> None:
 
 
 def _print_json(rows: Iterable[dict[str, Any]]) -> None:
-    for number, row in enumerate(rows):
-        print("," if number else "[", json.dumps(row), sep="\n  ", end="")
-    print("\n]")
+    number = 0
+    for number, row in enumerate(rows, 1):
+        print("," if number > 1 else "[", json.dumps(row), sep="\n  ", end="")
+    print("\n]" if number else "[]")

@@ -26,7 +26,7 @@ _LAST_CHECK = "checked"
 _ALWAYS_CHECKED_BYTES = 64 << 20
 _SECONDS_BETWEEN_CHECKS = 7 * 24 * 3600
 # The coarsest clock among common file systems, FAT's.
-_CLOCK_TICK_NS = 2_000_000_000
+CLOCK_TICK_NS = 2_000_000_000
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def fingerprint(files: Sequence[str], root: Path) -> str:
     with contextlib.suppress(OSError, ValueError):
         return json.loads(note.read_bytes())
     # A file written this recently could change again and keep its time.
-    settled = time.time_ns() - newest > _CLOCK_TICK_NS
+    settled = time.time_ns() - newest > CLOCK_TICK_NS
     content = hashlib.sha256()
     for file in files:
         size = 0

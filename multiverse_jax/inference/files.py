@@ -18,11 +18,12 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Outputs:
-    """For a batch of images, a row each. An image that has no path is known by its position."""
+    """For a batch of images, a row each. `rows` are their positions among those given."""
 
     paths: list[str | int]
     embeddings: np.ndarray
     probabilities: np.ndarray
+    rows: np.ndarray
 
 
 def listed_images(images: Images) -> Sequence[Images]:
@@ -32,9 +33,9 @@ def listed_images(images: Images) -> Sequence[Images]:
     items = list(images) if isinstance(images, Iterable) and not is_picture(images) else [images]
     if not items:
         raise UserError("No images were given.")
-    if all(map(_is_path, items)):
+    if all(map(is_path, items)):
         return expand(items)
-    return [found for item in items for found in (expand([item]) if _is_path(item) else [item])]
+    return [found for item in items for found in (expand([item]) if is_path(item) else [item])]
 
 
 class ImageReader:
@@ -43,7 +44,7 @@ class ImageReader:
     def __init__(self, model: Model, copies: CopyRule = "weights") -> None:
         self.model, self.copies, self.failures = model, copies, 0
 
-    def outputs(self, items: Sequence[Images]) -> Iterator[Outputs]:
+    def outputs(self, items: Sequence[Images], may_all_fail: bool = False) -> Iterator[Outputs]:
         """`items` come from `listed_images`."""
         images, first, failed_before = as_images(items, self.model.preprocessing), 0, self.failures
         with tqdm(total=len(images), unit=" images", delay=1, mininterval=1) as bar:
@@ -57,11 +58,16 @@ class ImageReader:
                 first += len(rows)
                 bar.update(len(rows))
                 if good.any():
-                    paths = [items[n] if _is_path(items[n]) else n for n in rows[good].tolist()]
-                    yield Outputs(paths, embeddings[good], np.exp(log_p[good]))
-        if self.failures - failed_before == len(images):
+                    paths = [name_of(items, n) for n in rows[good].tolist()]
+                    yield Outputs(paths, embeddings[good], np.exp(log_p[good]), rows[good])
+        if self.failures - failed_before == len(images) and not may_all_fail:
             raise UserError("None of the images could be read.")
 
 
-def _is_path(item: object) -> bool:
+def name_of(items: Sequence[Images], row: int) -> str | int:
+    """An image that has no path is known by its position."""
+    return items[row] if is_path(items[row]) else row
+
+
+def is_path(item: object) -> bool:
     return isinstance(item, str | os.PathLike)

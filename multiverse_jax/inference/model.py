@@ -107,6 +107,10 @@ class Model:
         """The number of parameters as deployed, with one copy of each layer."""
         return count_params(self.params, self.classifier.copies)
 
+    @property
+    def embedding_size(self) -> int:
+        return self.params["head"]["kernel"].shape[1]
+
     def predict(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """Probabilities (N, classes)."""
         inputs = as_images(images, self.preprocessing)
@@ -191,7 +195,7 @@ class Model:
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Embeddings and log-probabilities, a batch at a time, of images that are decoded."""
         if copies != "probabilities":
-            for embeddings, log_p in self.forward(images, self._path(copies)):
+            for embeddings, log_p in self.forward(images, self.path_of(copies)):
                 yield embeddings, log_p[:, 0]
             return
         paths = self.paths_under_head(MOST_AVERAGED_PATHS + 1)
@@ -223,7 +227,7 @@ class Model:
                 choices.add(tuple(random.randint(k) for k in copies.values()))
         return [dict(zip(copies, choice, strict=True)) for choice in sorted(choices)]
 
-    def _path(self, copies: CopyRule) -> dict[str, int]:
+    def path_of(self, copies: CopyRule) -> dict[str, int]:
         available = self.classifier.copies or {"head": 1}
         if copies == "weights":
             return {}

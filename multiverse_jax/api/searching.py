@@ -1,0 +1,111 @@
+"""`search`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax import rules
+from multiverse_jax.api.delivery import Output, delivery, unless_any_failed
+from multiverse_jax.api.models import AnyModel
+from multiverse_jax.api.predicting import embedder
+from multiverse_jax.data.inputs import as_images
+from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.evaluation.retrieval import nearest
+from multiverse_jax.inference.files import listed_images, name_of
+from multiverse_jax.inference.gallery import Gallery
+from multiverse_jax.inference.model import CopyRule, Images
+from multiverse_jax.outputs import checked_output
+from multiverse_jax.reporting import figures
+from multiverse_jax.reporting.lettering import literal
+from multiverse_jax.reporting.neighbours import Tile, contact_sheet
+from multiverse_jax.storage import AnyPath, write_atomically
+
+_MATCHES = "query", "rank", "path", "cosine"
+_WITH_CLASSES = *_MATCHES, "class"
+_QUERIES_DRAWN, _MATCHES_DRAWN, _SIDE_DRAWN = 20, 10, 144
+
+Match = dict[str, Any]
+
+
+def search(
+    model: AnyModel,
+    queries: Images,
+    gallery: Images,
+    top: int = 5,
+    copies: CopyRule = "weights",
+    output: Output = None,
+    *,
+    classes: bool = False,
+    exclude_self: bool = False,
+    sheet: AnyPath | None = None,
+) -> Any:
+    """For each `query`, the `rank`, `path` and `cosine` of the `top` nearest images of the gallery.
+
+    Args:
+        gallery: Images, a table of them, or a file that `embed` wrote with this model. The cache
+            keeps the embeddings of folders and tables.
+        classes: Adds each match's `class`, as its folder or its table gives it.
+        exclude_self: Leaves out the match that is the query's own file.
+        sheet: A `.png` or `.pdf` file in which to draw the first 20 queries, with up to 10 matches.
+
+    The other arguments are those of `predict`.
+    """
+    reader, top = embedder(model, copies), rules.MATCHES.checked("top", top)
+    deliver = delivery(output, _WITH_CLASSES if classes else _MATCHES, _MATCHES, _WITH_CLASSES)
+    picture = checked_output(sheet, (".png", ".pdf"), is_own=figures.is_figure) if sheet else None
+    searched, items = Gallery(reader, gallery), listed_images(queries)
+    asked, embeddings = map(
+        np.concatenate, zip(*((b.rows, b.embeddings) for b in reader.outputs(items)), strict=True)
+    )
+    rows, cosines = nearest(embeddings, searched.embeddings(), top + bool(exclude_self))
+    names = searched.names_of(rows)
+
+    def matches_of(number: int) -> list[Match]:
+        query = name_of(items, int(asked[number]))
+        found = [
+            {"query": query, "row": row, "path": names[row], "cosine": round(cosine, 6)}
+            for row, cosine in zip(rows[number].tolist(), cosines[number].tolist(), strict=True)
+            if not (exclude_self and _same(query, names[row], queries is gallery))
+        ]
+        return [
+            match | {"rank": rank, "class": searched.place_of(match["path"])[0] if classes else ""}
+            for rank, match in enumerate(found[:top], 1)
+        ]
+
+    if picture:
+        drawn = [(int(row), matches_of(n)) for n, row in enumerate(asked[:_QUERIES_DRAWN])]
+        _draw(picture, items, searched, drawn)
+    matches = (match for number in range(len(asked)) for match in matches_of(number))
+    return unless_any_failed(reader, deliver(matches))
+
+
+def _same(query: str | int, match: str | int, one_list: bool) -> bool:
+    if isinstance(query, int) or isinstance(match, int):
+        return one_list and query == match
+    return os.path.realpath(query) == os.path.realpath(match)
+
+
+def _draw(
+    file: Path, queries: Sequence[Images], gallery: Gallery, drawn: list[tuple[int, list[Match]]]
+) -> None:
+    pixel_range = gallery.reader.model.preprocessing.pixel_range
+    geometry = Geometry(_SIDE_DRAWN, _SIDE_DRAWN, 3, fit="pad", pixel_range=pixel_range)
+
+    def tile(image: Images | None, name: str | int, note: str) -> Tile:
+        inputs = None if image is None else as_images([image], geometry)
+        pixels = None if inputs is None else inputs[:][0]
+        text = f"{literal(Path(str(name)).name, 15)}\n{note}"
+        return Tile(None if getattr(inputs, "problems", None) else pixels, text)
+
+    def match_tile(match: Match) -> Tile:
+        note = f"{match['cosine']:.2f} {literal(match['class'], 11)}".strip()
+        return tile(gallery.image_of(match["row"], match["path"]), match["path"], note)
+
+    rows = [
+        [tile(queries[row], name_of(queries, row), "query"), *map(match_tile, own[:_MATCHES_DRAWN])]
+        for row, own in drawn
+    ]
+    write_atomically(file, figures.render(contact_sheet(rows))[file.suffix.lower().lstrip(".")])

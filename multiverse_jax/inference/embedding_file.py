@@ -1,0 +1,122 @@
+"""The `.npz` file of paths and embeddings, written and read in bounded memory."""
+
+import contextlib
+import hashlib
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from flax import traverse_util
+
+from multiverse_jax.errors import UserError, explain_os_errors
+from multiverse_jax.evaluation.arrays import blocks
+from multiverse_jax.inference.files import Outputs
+from multiverse_jax.inference.model import CopyRule, Model
+from multiverse_jax.storage import digest_arrays, replacing
+
+# The digest goes in the archive's comment, so that NumPy still finds just the two arrays.
+_STAMP = b"multiverse_jax embedding "
+
+
+def embedding_digest(model: Model, copies: CopyRule) -> str:
+    """Stands for all that decides a model's embeddings, so a new head leaves it as it is."""
+    path = {}
+    if model.embeds_as_averaged(copies):
+        model = model.averaged()
+    else:
+        path = {name: int(copy) for name, copy in model.path_of(copies).items() if name != "head"}
+    weights = traverse_util.flatten_dict(dict(model.variables), sep="/")
+    below = {n: np.asarray(w) for n, w in weights.items() if not n.startswith("params/head/")}
+    settings = model.preprocessing, sorted(model.config.model.items()), sorted(path.items())
+    return digest_arrays(below, hashlib.sha256(repr(settings).encode()).hexdigest())[:32]
+
+
+def write_embeddings(batches: Iterable[Outputs], path: Path, digest: str) -> tuple[int, int]:
+    """As `numpy.savez`, but the embeddings wait on the disk until their number is known."""
+    paths: list[str | int] = []
+    with replacing(path) as file, tempfile.TemporaryFile(dir=path.parent) as waiting:
+        for batch in batches:
+            paths += batch.paths
+            waiting.write(batch.embeddings.astype("<f4").tobytes())
+        shape = len(paths), batch.embeddings.shape[1]
+        waiting.seek(0)
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = _STAMP + digest.encode()
+            with archive.open("paths.npy", "w", force_zip64=True) as member:
+                np.save(member, np.array(paths))
+            with archive.open("embeddings.npy", "w", force_zip64=True) as member:
+                header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                shutil.copyfileobj(waiting, member)
+    return shape
+
+
+def holds_embeddings(path: Path) -> bool:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return sorted(archive.namelist()) == ["embeddings.npy", "paths.npy"]
+    return False
+
+
+class EmbeddingFile:
+    """`digest` is that of the model that made it, or empty if the file does not say."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._opened() as archive:
+            stamp = archive.comment
+            self.digest = stamp.removeprefix(_STAMP).decode() if stamp.startswith(_STAMP) else ""
+            with archive.open("embeddings.npy") as vectors, archive.open("paths.npy") as names:
+                (shape, dtype), (named, kind) = _header(vectors), _header(names)
+            if len(shape) != 2 or not all(shape) or dtype.kind != "f":
+                raise ValueError(f"its embeddings are {dtype} of shape {shape}")
+            if named != shape[:1] or kind.kind not in "Uiu":
+                raise ValueError("it lacks a path for each embedding")
+        self.count, self.width = shape
+
+    def parts(self, name: str = "embeddings") -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The numbers and the content of some rows at a time."""
+        with self._opened() as archive, archive.open(f"{name}.npy") as member:
+            (count, *rest), dtype = _header(member)
+            row_bytes = math.prod(rest) * dtype.itemsize
+            for block in blocks(count, max(row_bytes, 64)):
+                rows = np.arange(block.start, block.stop)
+                content = np.frombuffer(member.read(len(rows) * row_bytes), dtype)
+                if dtype.kind == "f" and not np.isfinite(content).all():
+                    raise ValueError("it holds NaN or infinity")
+                yield rows, content.reshape(len(rows), *rest)
+
+    def paths_of(self, wanted: np.ndarray) -> dict[int, str | int]:
+        found: dict[int, str | int] = {}
+        for rows, paths in self.parts("paths"):
+            here = np.isin(rows, wanted)
+            found.update(zip(rows[here].tolist(), paths[here].tolist(), strict=True))
+        return found
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
+        with explain_os_errors(f"read {self.path}", "Check the path."):
+            try:
+                with zipfile.ZipFile(self.path) as archive:
+                    yield archive
+            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+                raise UserError(
+                    f"{self.path} is damaged, or is not a file of paths and embeddings ({error}). "
+                    "`embed` writes one."
+                ) from error
+
+
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    npy = np.lib.format
+    first = npy.read_magic(member) == (1, 0)
+    shape, by_columns, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+        member
+    )
+    if by_columns:
+        raise ValueError("it is stored by columns")
+    return shape, dtype

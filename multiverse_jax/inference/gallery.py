@@ -1,0 +1,127 @@
+"""Images to search or to tidy: their classes, and their embeddings from wherever is cheapest."""
+
+import functools
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from multiverse_jax.data.cache import cache_root, digest_of
+from multiverse_jax.data.sources.locate import locate
+from multiverse_jax.data.sources.source import SPLIT_SPELLINGS
+from multiverse_jax.data.sources.tables import TABLE_SUFFIXES
+from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.arrays import unit_rows
+from multiverse_jax.inference.embedding_cache import cached_embeddings
+from multiverse_jax.inference.embedding_file import EmbeddingFile, embedding_digest
+from multiverse_jax.inference.files import ImageReader, is_path, listed_images, name_of
+from multiverse_jax.inference.model import Images
+from multiverse_jax.storage import user_path
+
+logger = logging.getLogger(__name__)
+
+# The most of a file's images that are embedded again, if it does not name its model.
+_CHECKED = 3
+
+
+class Gallery:
+    """Any images, a table of them, or `embed`'s file. An image is known by its row."""
+
+    def __init__(self, reader: ImageReader, given: Images) -> None:
+        if isinstance(given, list | tuple) and len(given) == 1 and is_path(given[0]):
+            (given,) = given
+        self.reader, self.given = reader, given
+        self.path = user_path(given) if is_path(given) else None
+        suffix = self.path.suffix.lower() if self.path and not self.path.is_dir() else ""
+        self.file = EmbeddingFile(self.path) if self.path and suffix == ".npz" else None
+        self.is_table = suffix in TABLE_SUFFIXES
+        self.items: Any = ()
+        if self.file:
+            self._refuse_another_model(self.file)
+        else:
+            self.items = list(self._table()) if self.is_table else listed_images(given)
+
+    def __len__(self) -> int:
+        return self.file.count if self.file else len(self.items)
+
+    def embeddings(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows and embeddings of some readable images at a time."""
+        if self.file:
+            return self.file.parts()
+        roots = self.given if isinstance(self.given, list | tuple) else [self.given]
+        if self.is_table or all(is_path(root) and user_path(root).is_dir() for root in roots):
+            key = digest_of(self._digest, sorted(str(user_path(root).resolve()) for root in roots))
+            return cached_embeddings(self.reader, self.items, cache_root() / "embeddings" / key)
+        return ((batch.rows, batch.embeddings) for batch in self.reader.outputs(self.items))
+
+    def names_of(self, rows: np.ndarray) -> Mapping[int, str | int]:
+        """A path, or else a position."""
+        if self.file:
+            return self.file.paths_of(rows)
+        return {row: name_of(self.items, row) for row in np.unique(rows).tolist()}
+
+    def image_of(self, row: int, name: str | int) -> Images | None:
+        if self.file:
+            return name if isinstance(name, str) else None
+        return self.items[row]
+
+    def place_of(self, name: str | int) -> tuple[str, str]:
+        """An image's class and split as training would read them, or else as its folders say."""
+        if isinstance(name, int):
+            return "", ""
+        path = os.path.abspath(name)  # noqa: PTH100  (which also drops any "..")
+        if place := self._places.get(path):
+            return place
+        folders = PurePath(path).parts[1:-1][-2:]
+        splits = [SPLIT_SPELLINGS[f.lower()] for f in folders if f.lower() in SPLIT_SPELLINGS]
+        others = [f for f in folders if f.lower() not in SPLIT_SPELLINGS]
+        return "".join(others[-1:]), "".join(splits[-1:])
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return embedding_digest(self.reader.model, self.reader.copies)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, tuple[str, str]]:
+        try:
+            return self._table() if self.path and not self.file else {}
+        except UserError:  # Not a data set, which a gallery need not be.
+            return {}
+
+    def _table(self) -> dict[str, tuple[str, str]]:
+        listing = locate(self.given, self.reader.model.config.data).listing
+        return {
+            os.path.normpath(str(part.images[row])): (
+                listing.class_names[label],
+                split if len(listing.parts) > 1 else "",
+            )
+            for split, part in listing.parts.items()
+            for row, label in zip(part.rows.tolist(), part.labels.tolist(), strict=True)
+        }
+
+    def _refuse_another_model(self, file: EmbeddingFile) -> None:
+        same = file.width == self.reader.model.embedding_size and (
+            file.digest == self._digest if file.digest else self._gives_the_same(file)
+        )
+        if not same:
+            raise UserError(
+                f"The embeddings in {file.path} are from another model, depth or copy, and do not "
+                "compare with this one's. Make them again with `embed`."
+            )
+
+    def _gives_the_same(self, file: EmbeddingFile) -> bool:
+        (_, paths), (_, stored) = next(file.parts("paths")), next(file.parts())
+        first = enumerate(paths[: min(len(stored), 100)].tolist())
+        rows = [n for n, path in first if isinstance(path, str) and Path(path).is_file()][:_CHECKED]
+        if not rows:
+            logger.warning(
+                "%s does not name its model, and its images are not here to check it by.", file.path
+            )
+            return True
+        found = self.reader.model.embed(paths[rows].tolist(), self.reader.copies)
+        return bool(
+            (np.linalg.norm(unit_rows(found) - unit_rows(stored[rows]), axis=1) < 0.01).any()
+        )
