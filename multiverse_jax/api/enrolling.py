@@ -22,7 +22,7 @@ from multiverse_jax.evaluation.arrays import as_finite
 from multiverse_jax.inference.enrolling import MOST_STRANGERS, classes_after, enrolled
 from multiverse_jax.inference.files import listed_images
 from multiverse_jax.inference.model import Images, Model
-from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.inference.model_file import holds_model, write_model
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
 
@@ -64,7 +64,7 @@ def enroll(
         output: A `.safetensors` file in which to save the new model.
     """
     model = _reading_as(as_model(model), reading or {})
-    file = checked_output(output, [".safetensors"], model.files) if output else None
+    file = checked_output(output, [".safetensors"], model.files, holds_model) if output else None
     if (rate := false_accept_rate) is not None:
         rate = _RATE.checked("false_accept_rate", rate)
     examples, classes = _examples(model, images, labels)
