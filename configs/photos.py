@@ -11,7 +11,7 @@ SETTINGS = {
     "data.name": "custom",
     "data.image_size": 160,
     "augment.flip": True,
-    "augment.resized_crop": 0.5,
+    "augment.resized_crop": 0.6,
     "model.name": "mobilenetv4_conv_small",
     "finetune.model": "hf:timm/mobilenetv4_conv_small.e2400_r224_in1k",
     "finetune.fixed": ("stem", "block0", "block1"),
@@ -19,11 +19,11 @@ SETTINGS = {
     "finetune.fit_head": True,
     "train.optimizer": "adamw",
     "train.epochs": 0,
-    "train.budget": 15_000,
+    "train.budget": 12_000,
     "train.batch_size": 0,
-    "train.learning_rate": 1e-3,
+    "train.learning_rate": 8e-5,
     "train.schedule": "cosine",
-    "train.warmup_steps": 40,
+    "train.warmup_steps": 20,
     "train.weight_decay": 0.05,
     "train.label_smoothing": 0.1,
     "train.calibrate": True,
@@ -34,7 +34,7 @@ VARIANTS = {
         "data.image_size": 224,
         "finetune.freeze": True,
         "train.budget": 60_000,
-        "train.learning_rate": 3e-3,
+        "train.learning_rate": 1e-3,
     }
 }
 

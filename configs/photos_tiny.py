@@ -11,7 +11,7 @@ SETTINGS = {
     "data.name": "custom",
     "data.largest_size": 48,
     "augment.flip": True,
-    "augment.shift": 3,
+    "augment.resized_crop": 0.6,
     "model.name": "compact",
     "model.maps": 64,
     "distill.teacher_config": "photos",

@@ -29,7 +29,7 @@ def test_the_reference_has_every_name_with_its_arguments():
 
 
 @pytest.mark.slow
-def test_the_tutorial(tmp_path, monkeypatch, capsys):
+def test_the_tutorial(tiny_run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     arrays = tiny_arrays()
     for label, name in enumerate(["cat", "dog", "emu", "fox", "owl"]):
@@ -42,7 +42,12 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     text = (ROOT / "docs" / "tutorial.md").read_text().replace("\\\n", "")
     for command in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines():
         words = shlex.split(command)[1:]
-        assert main(words + ["--config.train.epochs=10"] * (words[0] == "train")) == 0, command
+        words += ["--config.train.epochs=10"] * (words[0] == "train")
+        if "--config=photos" in words:
+            # A tiny model stands in for the one on the hub.
+            words += [f"--config.finetune.model={tiny_run.folder.path}"]
+            words += ["--config.finetune.fixed=stem", "--config.data.image_size=8"]
+        assert main(words) == 0, command
     assert re.search(r"(Same|Different): cosine", capsys.readouterr().out)
 
     (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
