@@ -11,7 +11,7 @@ from multiverse_jax.exporting.graph import Graph
 from multiverse_jax.exporting.lowering import lower
 from multiverse_jax.inference.model import Model
 from multiverse_jax.layers.convolution import choosing
-from multiverse_jax.models.classifier import Classifier, for_any_backend
+from multiverse_jax.models.classifier import Classifier, Variables, for_any_backend
 
 # "probabilities" (N, classes) and "embeddings" (N, D).
 Results = dict[str, Any]
@@ -19,21 +19,21 @@ Results = dict[str, Any]
 
 def program(model: Model) -> Callable[[jax.Array], Results]:
     """From uint8 images of the model's size, by plain operations that every runtime has."""
-    return _applied(model, jax.nn.softmax)
+    run, variables = _applied(model, jax.nn.softmax), jax.tree.map(jnp.asarray, model.variables)
+    return lambda images: run(images, variables)
 
 
 def _applied(
     model: Model, from_logits: Callable[[jax.Array], jax.Array]
-) -> Callable[[jax.Array], Results]:
+) -> Callable[[jax.Array, Variables], Results]:
     classifier = for_any_backend(model.classifier)
-    variables = jax.tree.map(jnp.asarray, model.variables)
 
     def results(module: Classifier, images: jax.Array) -> Results:
         embeddings = module.embed(model.preprocessing.apply(images))
         probabilities = from_logits(module.classify(embeddings))
         return {"probabilities": probabilities, "embeddings": embeddings}
 
-    def run(images: jax.Array) -> Results:
+    def run(images: jax.Array, variables: Variables) -> Results:
         with jax.default_matmul_precision("highest"), choosing("reference"):
             return classifier.apply(variables, images, method=results)  # type: ignore[return-value]
 
@@ -42,7 +42,8 @@ def _applied(
 
 def lowered(model: Model) -> Graph:
     """What `program` computes, as the graph that ONNX and TFLite files are written from."""
-    graph = lower(_applied(model, lambda logits: logits), model.preprocessing.image_shape)
+    to_logits = _applied(model, lambda logits: logits)
+    graph = lower(to_logits, model.preprocessing.image_shape, model.variables)
     return {
         "probabilities": graph["probabilities"].then("softmax"),
         "embeddings": graph["embeddings"],

@@ -110,3 +110,17 @@ def test_multiply_adds_count_groups_and_strides(lowered):
     graph, _ = lowered(networks.grouped)
     layers = [9 * 10 * 6 * 27, 9 * 10 * 4 * 27, 9 * 5 * 8 * 9, 5 * 3 * 8 * 25]
     assert costs.multiply_adds(graph) == sum(layers)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda w: w.T.reshape(2, 3, 4).sum(axis=0).T.reshape(-1)[1:7:2],
+        lambda w: jax.lax.rsqrt(jnp.maximum(jnp.square(-w), 2))[0, :3] / jnp.sqrt(w[1, 3:]),
+        lambda w: w[0, :3] + w[3, 3:].astype(int) // 2 - jnp.exp(w[2, :3] / 9),
+    ],
+)
+def test_weights_are_prepared_as_jax_would(change):
+    weights = np.arange(1, 25, dtype=np.float32).reshape(4, 6)
+    graph = lower(lambda x, w: {"y": x * change(w)[None, None, None]}, (2, 2, 3), weights)
+    np.testing.assert_allclose(graph["y"]["scale"], change(jnp.asarray(weights)), rtol=1e-6)

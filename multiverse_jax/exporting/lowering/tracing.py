@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Var
 
 from multiverse_jax.exporting.graph import Node, constant
+from multiverse_jax.exporting.lowering.constants import computed
 from multiverse_jax.exporting.lowering.primitives import PRIMITIVES, UnsupportedError, refusal
 
 # A `Node` if it depends on the images, and otherwise an array.
@@ -30,10 +30,10 @@ _CALLS = {
 _ABOUT_COMPUTING = ("sharding", "out_sharding", "precision", "accuracy", "weak_type")
 
 
-def traced(program: Any) -> list[Node]:
-    """The outputs of a program whose one input is a batch of images."""
-    (images,) = program.in_avals
-    outputs = _through(program, [Node("input", (), (1, *images.shape[1:]))])
+def traced(program: Any, weights: Sequence[Any]) -> list[Node]:
+    """The outputs of a program whose inputs are a batch of images, and then `weights`."""
+    images = Node("input", (), (1, *program.in_avals[0].shape[1:]))
+    outputs = _through(program, [images, *weights])
     if not all(isinstance(output, Node) for output in outputs):
         raise refusal("an output that does not depend on the images")
     return outputs
@@ -62,7 +62,7 @@ def _equation(equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
     if any(isinstance(value, Node) for value in inputs):
         results = _operator(equation, inputs)
     else:
-        results = equation.primitive.bind(*map(jnp.asarray, inputs), **equation.params)
+        results = computed(equation, inputs)
     return list(results) if equation.primitive.multiple_results else [results]
 
 
