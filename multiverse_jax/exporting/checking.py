@@ -41,12 +41,11 @@ def compare_int8(
     images = np.asarray(compared.images) if isinstance(compared, Split) else compared
     found, wanted = run(images), results_of(model, images)
     classes, right = (results["probabilities"].argmax(axis=1) for results in (found, wanted))
-    cosines = (unit_rows(found["embeddings"]) * unit_rows(wanted["embeddings"])).sum(axis=1)
     figures = {
         "difference": _difference(found, wanted),
         "compared_images": len(images),
         "agreement": float(np.mean(classes == right)),
-        "embedding_cosine": float(cosines.mean()),
+        "embedding_cosine": mean_cosine(found, wanted),
     }
 
     def exceeds(count: int, share: float) -> bool:
@@ -60,7 +59,7 @@ def compare_int8(
             losses.append("the error rises from {float_error:.1%} to {int8_error:.1%}")
     if exceeds(int(np.sum(classes != right)), MOST_CLASSES_CHANGED):
         losses.append("only {agreement:.1%} of the images keep their class")
-    if not cosines.mean() >= LEAST_COSINE:
+    if not figures["embedding_cosine"] >= LEAST_COSINE:
         losses.append("the mean cosine with the model's embeddings is {embedding_cosine:.3f}")
     if losses and not allow_loss:
         raise UserError(
@@ -69,6 +68,11 @@ def compare_int8(
             "(allow_loss=True)."
         )
     return figures
+
+
+def mean_cosine(found: Results, wanted: Results) -> float:
+    products = unit_rows(found["embeddings"]) * unit_rows(wanted["embeddings"])
+    return float(products.sum(axis=1).mean())
 
 
 def results_of(model: Model, images: np.ndarray) -> Results:

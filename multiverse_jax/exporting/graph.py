@@ -18,7 +18,7 @@ operator mixes the images of a batch.
     square, sqrt, rsqrt, exp, erf
 
 A `conv` or `dense` gives (input * kernel) × scale + bias, so that steps with different batch norms
-can keep one kernel.
+can keep one kernel. On the way to int8 it may gain `input_means` and `in_float`.
 """
 
 import collections

@@ -45,9 +45,21 @@ def for_int8(graph: Graph, levels: int) -> Graph:
         steps = np.abs(node["scale"]) * largest / levels
         steps = np.maximum(steps, faintest * (steps.max() or 1e-6))
         sign = np.where(node["scale"] < 0, -1, 1)
-        return node.having(kernel=whole, scale=steps, bias=sign * node["bias"]).affine(sign)
+        # Rounding moves the mean of each output, which the bias can move back.
+        lost = kernel * np.abs(node["scale"]) - whole * steps
+        lost *= by_weight(node, node.attributes.get("input_means", 0))
+        bias = sign * node["bias"] + lost.reshape(-1, len(steps)).sum(axis=0)
+        return node.having(kernel=whole, scale=steps, bias=bias).affine(sign)
 
-    return _each_kernel(graph, lambda x: rounded(_scaled(x)), lambda x: rounded(x, _FAINTEST_STEP))
+    def single(node: Node) -> Node:
+        return _scaled(node) if is_float(node) else rounded(_scaled(node))
+
+    return _each_kernel(graph, single, lambda node: rounded(node, _FAINTEST_STEP))
+
+
+def is_float(layer: Node) -> bool:
+    """Whether it was chosen to stay in float in an int8 export."""
+    return layer.attributes.get("in_float", False)
 
 
 def _scaled(node: Node) -> Node:
@@ -58,12 +70,24 @@ def _scaled(node: Node) -> Node:
 def _each_kernel(
     graph: Graph, if_single: Callable[[Node], Node], if_tied: Callable[[Node], Node]
 ) -> Graph:
-    kernels = [node["kernel"] for node in ordered(graph) if node.op in WITH_KERNEL]
-    uses = collections.Counter(map(content_key, kernels))
+    tied = {content_key(node["kernel"]) for node in tied_layers(graph)}
 
     def rule(node: Node, readers: Readers) -> Node | None:
         if node.op not in WITH_KERNEL:
             return None
-        return if_tied(node) if uses[content_key(node["kernel"])] > 1 else if_single(node)
+        return if_tied(node) if content_key(node["kernel"]) in tied else if_single(node)
 
     return rewritten(graph, rule)
+
+
+def tied_layers(graph: Graph) -> set[Node]:
+    keys = {node: content_key(node["kernel"]) for node in ordered(graph) if node.op in WITH_KERNEL}
+    uses = collections.Counter(keys.values())
+    return {node for node, key in keys.items() if uses[key] > 1}
+
+
+def by_weight(layer: Node, values: np.ndarray) -> np.ndarray:
+    """From a value for each map of a layer's input, that of the map which each weight reads."""
+    groups, (inputs, outputs) = layer.attributes.get("groups", 1), layer["kernel"].shape[-2:]
+    each_group = np.broadcast_to(values, groups * inputs).reshape(groups, inputs)
+    return np.repeat(each_group, outputs // groups, axis=0).T

@@ -43,5 +43,7 @@ class Export(float):
             yield "Compared on", "{compared_images:,} {compared_on} images"
             yield "Agreement", "{agreement:.2%} keep the class that the float model gives"
             yield "Embeddings", "a mean cosine of {embedding_cosine:.4f} with the float model's"
+        if self.figures.get("float_layers"):
+            yield "Kept in float", "the first {float_layers} layer(s), which int8 would spoil"
         if "int8_error" in self.figures:
             yield "Error", "{int8_error:.2%} in int8, and {float_error:.2%} in float"

@@ -8,6 +8,7 @@ import numpy as np
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.exporting import costs, kernels, precision
+from multiverse_jax.exporting.balancing import balanced, few_of
 from multiverse_jax.exporting.graph import Graph, Node, Readers, fused, rewritten
 from multiverse_jax.exporting.program import Results
 
@@ -33,6 +34,8 @@ def written(
     from multiverse_jax.exporting.onnx.quantizing import WEIGHT_LEVELS, quantized
 
     int8, graph = calibration is not None, rewritten(graph, _oppose_colours)
+    if calibration is not None:
+        graph = balanced(graph, lambda x: run(written(x, {})[0], few_of(calibration)))
     graph = kernels.for_int8(graph, WEIGHT_LEVELS) if int8 else kernels.for_float(graph)
     writer = Writer(graph := precision.marked(graph, int8))
     opsets = [onnx.helper.make_opsetid("", _OPSET)]

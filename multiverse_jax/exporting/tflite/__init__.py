@@ -7,6 +7,7 @@ import numpy as np
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.exporting import costs
+from multiverse_jax.exporting.balancing import balanced, few_of
 from multiverse_jax.exporting.graph import Graph, Node, ordered, rewritten
 from multiverse_jax.exporting.program import Results
 from multiverse_jax.exporting.tflite.preparing import prepared
@@ -26,6 +27,8 @@ def written(
     """The file, in int8 if there are images to calibrate on, and its working memory."""
     from multiverse_jax.exporting.tflite.flatbuffer import serialized
 
+    if calibration is not None:
+        graph = balanced(graph, lambda x: run(written(x, {})[0], few_of(calibration)))
     graph = prepared(graph, int8=calibration is not None)
     scales = {} if calibration is None else scales_of(graph, _ranges(graph, calibration))
     return serialized(graph, scales, about), costs.working_memory(graph)
