@@ -1,6 +1,7 @@
 """The trunks, and the classifier that puts an embedding and a head on any of them."""
 
 from multiverse_jax.models.compact import CompactNet
+from multiverse_jax.models.micro import MicroNet
 from multiverse_jax.models.mobilenet_v3 import MobileNetV3Small
 from multiverse_jax.models.mobilenet_v4 import MobileNetV4ConvSmall
 from multiverse_jax.models.nin import NetworkInNetwork
@@ -13,6 +14,7 @@ from multiverse_jax.models.trunk import Trunk
 TRUNKS: dict[str, type[Trunk]] = {
     "recursive": RecursiveConvNet,
     "compact": CompactNet,
+    "micro": MicroNet,
     "nin": NetworkInNetwork,
     "scratch": ScratchNet,
     "small": SmallConvNet,

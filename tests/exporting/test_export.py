@@ -20,6 +20,10 @@ from tests.inference.random_models import IMAGES, NAMES, TIED, random_model
 VARIED = varied_images(IMAGES.shape[1:])
 WRITTEN = [suffix for suffix in exporting.FORMATS if suffix != ".h"]
 COMPACT = {"model.name": "compact", "model.steps": (2, 1), **TIED}
+MICRO = {"model.name": "micro", "model.maps": 16, "model.steps": (2, 1), "model.early_steps": 2}
+# Under a linear head, these trunks' random weights would give every image the same probabilities.
+COSINE = {"head.cosine_scale": 4}
+SLOW = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -31,9 +35,12 @@ COMPACT = {"model.name": "compact", "model.steps": (2, 1), **TIED}
         (COMPACT, "channel"),
         (COMPACT | {"model.tied": False}, "channel"),
         (COMPACT | {"head.cosine_scale": 4, "multiverse.at": "stack"}, "channel"),
-        pytest.param({"model.name": "nin"}, "channel", marks=pytest.mark.slow),
-        pytest.param({"model.name": "scratch"}, "channel", marks=pytest.mark.slow),
-        pytest.param({"model.name": "resnet18"}, "channel", marks=pytest.mark.slow),
+        (MICRO | COSINE, "channel"),
+        pytest.param({"model.name": "mobilenetv3_small"} | COSINE, "channel", marks=SLOW),
+        pytest.param({"model.name": "mobilenetv4_conv_small"} | COSINE, "channel", marks=SLOW),
+        pytest.param({"model.name": "nin"}, "channel", marks=SLOW),
+        pytest.param({"model.name": "scratch"}, "channel", marks=SLOW),
+        pytest.param({"model.name": "resnet18"}, "channel", marks=SLOW),
     ],
 )
 def test_every_trunk_runs_in_every_runtime(settings, standardize):

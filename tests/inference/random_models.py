@@ -10,8 +10,7 @@ NAMES = ("a", 'b"', "ç")
 TIED = {"model.maps": 6, "multiverse.copies": 2, "multiverse.at": "stack,head"}
 
 
-def random_model(settings, standardize="channel"):
-    config = mv.load_config("cifar10_tied", settings | {"train.convolution": "reference"})
+def random_variables(classifier, image_shape):
     random = np.random.default_rng(0)
 
     def draw(path, leaf):
@@ -20,7 +19,11 @@ def random_model(settings, standardize="channel"):
         fan_in = np.prod(leaf.shape[-4:-1]) if path[-1].key == "kernel" else 100
         return random.normal(0, (2 / fan_in) ** 0.5, leaf.shape).astype("f4")
 
-    shapes = variable_shapes(mv.build_model(config, 3), IMAGES.shape[1:])
+    return jax.tree.map_with_path(draw, variable_shapes(classifier, image_shape))
+
+
+def random_model(settings, standardize="channel"):
+    config = mv.load_config("cifar10_tied", settings | {"train.convolution": "reference"})
     preprocessing = Preprocessing(16, 18, 3, 1.0, standardize, (0.4, 0.5, 0.6), (0.2, 0.3, 0.4))
-    variables = jax.tree.map_with_path(draw, shapes)
+    variables = random_variables(mv.build_model(config, 3), IMAGES.shape[1:])
     return mv.Model(config, variables, NAMES, preprocessing, threshold=0.25)

@@ -1,0 +1,64 @@
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import multiverse_jax as mv
+from multiverse_jax.exporting import tflite
+from multiverse_jax.exporting.program import description, lowered
+from multiverse_jax.models.classifier import variable_shapes
+from tests import equations
+from tests.exporting.networks import varied_images
+from tests.inference.random_models import random_variables
+from tests.models.test_compact import normalise, pool
+
+IMAGES = np.random.default_rng(0).normal(size=(3, 17, 16, 2))
+STEPS = (2, 1)
+
+
+def features_in_training(params, tied):
+    def convolve(z, name, depth=None):
+        index = (0,) if tied or depth is None else (depth, 0)
+        return equations.convolve(z, params[name]["kernel"][index]) + params[name]["bias"][index]
+
+    def halving(z, name):
+        return np.maximum(0, normalise(pool(convolve(z, name)), params[f"{name}_norm"]))
+
+    z, depth = halving(IMAGES, "stem"), 0
+    for step in range(2):
+        change = normalise(convolve(z, "early", step), params["early_stage1"]["norm"], step)
+        z = np.maximum(0, z + change)
+    z = halving(z, "widen")
+    for stage, count in enumerate(STEPS, start=1):
+        z, own = pool(z) if stage > 1 else z, params[f"stack_stage{stage}"]
+        for step in range(count):
+            filtered = equations.convolve(z, own["kernel"][step] * np.eye(z.shape[-1]))
+            change = normalise(convolve(filtered, "stack", depth), own["norm"], step)
+            z, depth = np.maximum(0, z + change), depth + 1
+    return z.mean(axis=(1, 2))
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_features_match_numpy(float64, tied):
+    fields = {"name": "micro", "maps": 8, "early_steps": 2, "steps": STEPS, "tied": tied}
+    model, random = mv.build_model(mv.make_config({"model": fields}), 3), np.random.default_rng(1)
+    shapes = variable_shapes(model, IMAGES.shape[1:])
+    drawn = {
+        n: jax.tree.map(lambda x: random.normal(0, 0.4, x.shape), t["trunk"])
+        for n, t in shapes.items()
+    }
+    features, _ = jax.jit(lambda: model.trunk.apply(drawn, IMAGES, True, mutable="batch_stats"))()
+    np.testing.assert_allclose(features, features_in_training(drawn["params"], tied), atol=1e-9)
+
+
+def test_cifar10_micro_fits_its_file_and_its_arena(capfd):
+    pytest.importorskip("ai_edge_litert")
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    config, zoo = mv.load_config("cifar10_micro"), mv.load("cifar10_compact")
+    variables = random_variables(mv.build_model(config, 10), (32, 32, 3))
+    model = mv.Model(config, variables, zoo.class_names, zoo.preprocessing)
+    content, _ = tflite.written(lowered(model), description(model), varied_images((32, 32, 3)))
+    assert len(content) <= 70_000
+    runtime.Interpreter.from_bytes(content, arena_size=2**20).print_allocations()
+    assert int(re.search(r"total (\d+) bytes", capfd.readouterr().err)[1]) <= 96_000
