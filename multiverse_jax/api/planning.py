@@ -1,60 +1,113 @@
 """`plan`."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from multiverse_jax.api.results import Rows
 from multiverse_jax.config import checked_config, load_config
 from multiverse_jax.errors import UserError
+from multiverse_jax.exporting import tflite
+from multiverse_jax.models.classifier import build_model
 from multiverse_jax.rules import LAYERS, whole
 from multiverse_jax.storage import AnyPath
-from multiverse_jax.studies.sizing import Shape, Sizer
+from multiverse_jax.studies.budgets import (
+    MOST_MEASURED_PARAMS,
+    PLANNED_TRUNKS,
+    Planner,
+    shapes_to_plan,
+)
+from multiverse_jax.studies.sizing import Sizer, data_to_size_for
+
+# Each cost's flag, and its unit in a sentence.
+_BUDGETS = {
+    "num_params": ("--params", "parameters"),
+    "multiply_adds": ("--multiply-adds", "multiply-adds"),
+    "file_size": ("--file-size", "bytes in its file"),
+    "working_memory": ("--working-memory", "bytes of working memory"),
+}
+_AMOUNT = whole(1, 10**12)
 
 
 class Shapes(Rows):
     """A row for each net. `image_shape` and `classes` say what data they were sized for."""
 
-    def __init__(self, sizer: Sizer, shapes: Iterable[Shape]) -> None:
-        super().__init__(
-            vars(shape)
-            | {"num_params": sizer.parameters(shape), "multiply_adds": sizer.multiply_adds(shape)}
-            for shape in shapes
-        )
-        self.image_shape, self.classes = sizer.image_shape, sizer.classes
+    def __init__(self, planner: Planner, rows: Iterable[dict[str, Any]]) -> None:
+        super().__init__(rows)
+        self.image_shape, self.classes = planner.preprocessing.image_shape, len(planner.class_names)
 
 
 def plan(
-    params: int,
-    layers: int | Iterable[int] = (1, 2, 4, 8, 16),
+    params: int | None = None,
+    layers: int | Iterable[int] | None = None,
     config: ConfigDict | AnyPath = "cifar10_tied",
+    *,
+    file_size: int | None = None,
+    working_memory: int | None = None,
+    multiply_adds: int | None = None,
 ) -> Shapes:
-    """For each depth, the widest tied and untied recursive net of at most `params` parameters.
+    """For each depth, the widest tied and untied net that meets every budget that is given.
 
     Args:
-        params: The budget.
-        layers: The depths to show.
-        config: Gives the images, classes, stem, pool and embedding to count for.
+        params: The most parameters.
+        layers: The depths to show. By default 1, 2, 4, 8 and 16 for the recursive trunk, and the
+            config's own for the others.
+        config: Gives the trunk, and the images, classes and embedding to count for.
+        file_size: The most bytes of the int8 .tflite file.
+        working_memory: The most bytes of values that this file needs at once.
+        multiply_adds: The most for one image.
 
     >>> plan(195_473, layers=3)
     layers  tied   maps  num_params  multiply_adds
     3       True   108   195058      41458176
     3       False  71    195473      22715456
     """
-    budget = whole(1).checked("params", params)
+    given = zip(_BUDGETS, (params, multiply_adds, file_size, working_memory), strict=True)
+    budgets = {n: _AMOUNT.checked(_BUDGETS[n][0], most) for n, most in given if most is not None}
+    if not budgets:
+        raise UserError(f"Give a budget: {', '.join(flag for flag, _ in _BUDGETS.values())}.")
+    config = checked_config(config if isinstance(config, ConfigDict) else load_config(config))
+    if config.model.name not in PLANNED_TRUNKS:
+        raise UserError(
+            f"plan is for the trunks {', '.join(PLANNED_TRUNKS)}. Choose one: --config.model.name."
+        )
+    shapes, planner = shapes_to_plan(config.model, _depths(layers)), _planner(config, budgets)
+    if rows := list(filter(None, map(planner.widest, shapes))):
+        return Shapes(planner, rows)
+    least = planner.costs(shapes[0] | {"maps": 1})
+    name = next(name for name, most in planner.budgets.items() if least.get(name, 0) > most)
+    flag, unit = _BUDGETS[name]
+    raise UserError(f"The smallest net for this data has {least[name]:,} {unit}. Raise {flag}.")
+
+
+def _depths(layers: int | Iterable[int] | None) -> list[int] | None:
+    if layers is None:
+        return None
     given = layers if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
     if not (depths := [LAYERS.checked("layers", depth) for depth in given]):
         raise UserError("layers must hold at least one depth.")
-    sizer = Sizer.of(
-        checked_config(config if isinstance(config, ConfigDict) else load_config(config))
+    return depths
+
+
+def _planner(config: ConfigDict, budgets: dict[str, int]) -> Planner:
+    if "file_size" in budgets:
+        tflite.require_libraries()
+    counted = config.model.name == "recursive" and budgets.keys() <= {"num_params", "multiply_adds"}
+    if (
+        not counted
+        and budgets.setdefault("num_params", MOST_MEASURED_PARAMS) > MOST_MEASURED_PARAMS
+    ):
+        raise UserError(
+            f"plan measures exports of up to {MOST_MEASURED_PARAMS:,} parameters. Lower --params."
+        )
+    preprocessing, class_names = data_to_size_for(config.data)
+    least = build_model(config, len(class_names)).trunk.smallest_image
+    if min(preprocessing.height, preprocessing.width) < least:
+        raise UserError(
+            f"The images are {preprocessing.height}×{preprocessing.width}, but this trunk's "
+            f"pooling needs at least {least}×{least}. Raise data.image_size or change the trunk."
+        )
+    return Planner(
+        config, preprocessing, class_names, budgets, Sizer.of(config) if counted else None
     )
-    shapes = [
-        shape
-        for depth in depths
-        for tied in ((True, False) if depth > 1 else (True,))
-        if (shape := sizer.widest(budget, depth, tied))
-    ]
-    if not shapes:
-        least = sizer.parameters(Shape(layers=1, tied=True, maps=1))
-        raise UserError(f"The smallest net for this data has {least:,} parameters. Raise --params.")
-    return Shapes(sizer, shapes)

@@ -2,17 +2,33 @@
 
 import bisect
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.loading import load_dataset
+from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError
 
 # Knowing these spares a download for a question that needs only sizes.
 _OFFICIAL_CLASSES = {"svhn": 10, "cifar10": 10, "cifar100": 100}
 _WIDEST = 10**6
+
+
+def data_to_size_for(data: ConfigDict) -> tuple[Preprocessing, Sequence[str]]:
+    """The preprocessing and the class names. Of an official set only their sizes are true."""
+    held_out = {*data.target_classes, *data.tuning_classes}
+    named = any(isinstance(target, str) for target in held_out)
+    if data.name not in _OFFICIAL_CLASSES or data.path or named:
+        dataset = load_dataset(data)
+        return dataset.preprocessing, dataset.class_names
+    side, channels = data.image_size or max(1, round(32 * data.crop)), data.channels or 3
+    # With all their digits, since an export's description has them.
+    mean, std = (tuple(np.linspace(low, 1.1 * low, channels)) for low in (4 / 9, 2 / 9))
+    preprocessing = Preprocessing(side, side, channels, data.crop, data.standardize, mean, std)
+    classes = set(range(_OFFICIAL_CLASSES[data.name])) - held_out
+    return preprocessing, [f"class {number}" for number in classes]
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -48,18 +64,11 @@ class Sizer:
 
     @classmethod
     def of(cls, config: ConfigDict) -> "Sizer":
-        data, model = config.data, config.model
+        model = config.model
         if model.name != "recursive":
             raise UserError("Sizing is for the recursive trunk. Add --config.model.name=recursive.")
-        held_out = {*data.target_classes, *data.tuning_classes}
-        named = any(isinstance(target, str) for target in held_out)
-        if data.name in _OFFICIAL_CLASSES and not data.path and not named:
-            side = data.image_size or max(1, round(32 * data.crop))
-            shape = (side, side, data.channels or 3)
-            classes = len(set(range(_OFFICIAL_CLASSES[data.name])) - held_out)
-        else:
-            dataset = load_dataset(data)
-            shape, classes = dataset.preprocessing.image_shape, len(dataset.class_names)
+        preprocessing, names = data_to_size_for(config.data)
+        shape, classes = preprocessing.image_shape, len(names)
         if min(shape[:2]) < model.pool_size:
             raise UserError(f"model.pool_size is larger than the {shape[0]}×{shape[1]} images.")
         head_bias = not config.head.cosine_scale

@@ -1,6 +1,7 @@
 """Programs, run folders and model files of every release keep working."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -29,7 +30,10 @@ def assert_gives_the_recorded_outputs(model, tolerance):
 
 
 def test_no_name_argument_default_or_flag_is_lost(release):
-    assert set(Path("interface.txt").read_text().splitlines()) - set(interface()) == set()
+    lost = set(Path("interface.txt").read_text().splitlines()) - set(now := interface())
+    # A flag that was required may become optional, which breaks no call.
+    relaxed = tuple(line for line in now if re.fullmatch(r"command \w+ needs", line))
+    assert {line for line in lost if not line.startswith(relaxed)} == set()
 
 
 def test_a_model_file_opens_whole(release):

@@ -1,0 +1,68 @@
+"""What a config's network would cost as an int8 .tflite file, before it is trained."""
+
+import contextlib
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from multiverse_jax.config import checked_config
+from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.exporting import costs
+from multiverse_jax.exporting.balancing import balanced
+from multiverse_jax.exporting.graph import Graph, ordered
+from multiverse_jax.exporting.program import Results, description, lowered
+from multiverse_jax.exporting.tflite.preparing import prepared
+from multiverse_jax.exporting.tflite.scales import scales_of
+from multiverse_jax.inference.model import Model
+from multiverse_jax.models.classifier import build_model, variable_shapes
+from multiverse_jax.models.weights import count_params
+
+
+def parameter_count(config: ConfigDict, image_shape: tuple[int, int, int], classes: int) -> int:
+    """With one copy of each layer. It makes no weights, so it is quick at any size."""
+    model = build_model(config, classes)
+    return count_params(variable_shapes(model, image_shape)["params"], model.copies)
+
+
+def deployment_costs(
+    config: ConfigDict, preprocessing: Preprocessing, class_names: Sequence[str]
+) -> dict[str, int]:
+    """`multiply_adds`, `working_memory` and, with the tflite extra, `file_size`.
+
+    It takes the export's own steps, on made-up weights and ranges. For a built-in trunk it uses no
+    device. A network that cannot be exported raises a `UserError`.
+    """
+    model = _made_up_model(config, preprocessing, class_names)
+    graph = lowered(model)
+    in_int8 = prepared(balanced(graph, _made_up_results), int8=True)
+    figures = {
+        "multiply_adds": costs.multiply_adds(graph),
+        "working_memory": costs.working_memory(in_int8),
+    }
+    with contextlib.suppress(ImportError):
+        from multiverse_jax.exporting.tflite.flatbuffer import serialized
+
+        # A file stores equal scales once, and those of a trained network all differ.
+        lows = -np.random.default_rng(0).uniform(1, 9, len(nodes := ordered(in_int8)))
+        ranges = {node: (low, 9.0) for node, low in zip(nodes, lows.tolist(), strict=True)}
+        content = serialized(in_int8, scales_of(in_int8, ranges), description(model))
+        figures["file_size"] = len(content)
+    return figures
+
+
+def _made_up_results(graph: Graph) -> Results:
+    random = np.random.default_rng(0)
+    return {name: random.uniform(0.5, 1.5, node.shape) for name, node in graph.items()}
+
+
+def _made_up_model(
+    config: ConfigDict, preprocessing: Preprocessing, class_names: Sequence[str]
+) -> Model:
+    """With one copy of each layer, and weights that are positive and all differ."""
+    single = checked_config(config, {"multiverse.copies": 1})
+    shapes = variable_shapes(build_model(single, len(class_names)), preprocessing.image_shape)
+    random = np.random.default_rng(0)
+    variables = jax.tree.map(lambda x: random.uniform(0.5, 1.5, x.shape).astype(x.dtype), shapes)
+    return Model(single, variables, tuple(class_names), preprocessing)
