@@ -107,7 +107,8 @@ def sweep(  # type: ignore[misc]
         vary: The values to try for each field, as `{"model.layers": [1, 2, 4]}`.
         study: One name or several, such as "layers". `vary` then repeats each study.
         scale: The sizes in a study: "laptop" or "paper".
-        workers: The most trials at a time; by default one for each GPU or core.
+        workers: The most trials at a time; by default one for each GPU or core. If there are
+            more than GPUs, they share them.
         minutes: Save and stop after this long.
         slurm: Run on Slurm, with these options of submitit. `{}` takes the defaults.
         dry_run: Train nothing, and give the number of trials and an estimate of their seconds.

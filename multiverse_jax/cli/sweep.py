@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     add("--study", default="", metavar="NAME[,NAME]", help=", ".join(NAMES))
     add("--scale", choices=SCALES, default="laptop", help="the sizes in a study")
     add("--dry-run", action="store_true", help="count the trials and estimate their time")
-    add("--workers", metavar="N", help="trials at a time (default: one for each GPU or core)")
+    workers = "trials at a time, which can share a GPU (default: one for each GPU or core)"
+    add("--workers", metavar="N", help=workers)
     add("--minutes", metavar="N", help="save and stop after this long; the same command goes on")
     slurm = "run on Slurm, with submitit's options, such as slurm_partition=gpu gpus_per_node=1"
     add("--slurm", nargs="*", metavar="OPTION=VALUE", help=slurm)

@@ -1,4 +1,4 @@
-"""Running trials on this machine, one on each device."""
+"""Running trials on this machine, each on its share of the devices."""
 
 import math
 import os
@@ -16,6 +16,9 @@ from multiverse_jax.sweeps.worker import CORES_VARIABLE
 
 # About what a small trial takes, with JAX and its compiler loaded.
 _BYTES_FOR_A_TRIAL = 2 * 10**9
+# The two names of the share of a GPU's memory that JAX claims, and that share without them.
+_MEMORY_VARIABLES = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
+_CLAIMED_BY_DEFAULT = 0.75
 
 # The environment that confines a process to its share of the machine.
 Slot = dict[str, str]
@@ -48,10 +51,11 @@ def run_locally(
 
 
 def slots(platform: str, devices: int, workers: int, trials: int) -> list[Slot]:
-    """One for each GPU or core, or at most `workers`. A process claims a whole TPU."""
+    """One for each GPU or core, unless `workers` says otherwise. A process claims a whole TPU."""
     if platform == "gpu":
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(devices))))
-        return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible.split(",")[: workers or None]]
+        gpus = visible.split(",")[:devices]
+        return _gpu_slots(gpus, min(workers or len(gpus), trials))
     if platform != "cpu":
         return [{}]
     cores = usable_cores()
@@ -61,6 +65,19 @@ def slots(platform: str, devices: int, workers: int, trials: int) -> list[Slot]:
     shares = np.array_split(sorted(os.sched_getaffinity(0)), count)
     devices_each = {"JAX_NUM_CPU_DEVICES": "1"} if count == cores else {}
     return [{CORES_VARIABLE: ",".join(map(str, share))} | devices_each for share in shares]
+
+
+def _gpu_slots(gpus: Sequence[str], count: int) -> list[Slot]:
+    """Trials on one GPU divide the part of its memory that a single one would claim."""
+    # JAX refuses to start if both names are set.
+    variable = next((name for name in _MEMORY_VARIABLES if os.environ.get(name)), None)
+    claimed = float(os.environ[variable]) if variable else _CLAIMED_BY_DEFAULT
+    chosen, found = [gpus[index % len(gpus)] for index in range(count)], []
+    for gpu in chosen:
+        found.append({"CUDA_VISIBLE_DEVICES": gpu})
+        if (sharing := chosen.count(gpu)) > 1:
+            found[-1][variable or _MEMORY_VARIABLES[0]] = f"{claimed / sharing:.4f}"
+    return found
 
 
 def _probe_devices() -> tuple[str, int]:

@@ -12,10 +12,11 @@ from multiverse_jax.reporting.page import Picture
 from multiverse_jax.reporting.run_tables import SPLITS, value_text
 from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_samples
 from multiverse_jax.sweeps.folder import in_order
-from multiverse_jax.sweeps.pooling import Setting, best_for_each_budget, fields_of, grouped
+from multiverse_jax.sweeps.pooling import COSTS, Setting, best_for_each_budget, fields_of, grouped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MOST_LINES = 8
 _MOST_TICKS = 9
@@ -27,13 +28,8 @@ def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[P
     pictures, sizes = [], [setting.num_params for setting in settings]
     if len(set(sizes)) < 2:
         return []
-    if best := best_for_each_budget(settings):
-        figure, axes = figures.new_figure("Parameters", "Validation error")
-        _plot(axes, sizes, settings, "validation", 1, label="Every setting", linestyle="none")
-        budgets = [*(setting.num_params for setting in best), max(sizes)]
-        errors = [setting.mean("validation_error") for setting in [*best, best[-1]]]
-        axes.step(budgets, errors, where="post", color="black", label="Best within the budget")
-        _finish_sizes(axes)
+    if best_for_each_budget(settings):
+        figure = _best_within_budgets(settings, "num_params", "Parameters")
         pictures.append(Picture(f"best_by_budget{suffix}", figure, f"{data} {SEEDS_NOTE}".strip()))
     figure, axes = figures.new_figure("Parameters", "Error")
     for split in ("train", _held_out(settings)):
@@ -43,6 +39,30 @@ def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[P
     _finish_sizes(axes)
     caption = f"{data} A gap that widens with size means overfitting.".strip()
     return [*pictures, Picture(f"error_by_parameters{suffix}", figure, caption)]
+
+
+def cost_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[Picture]:
+    """One for each cost in which the settings differ. The arguments are as in `size_pictures`."""
+    pictures = []
+    for cost, title in COSTS.items():
+        known = [s for s in settings if s.cost(cost) and s.has("validation_error")]
+        if len({setting.cost(cost) for setting in known}) > 1:
+            figure = _best_within_budgets(known, cost, title)
+            pictures.append(
+                Picture(f"best_by_{cost}{suffix}", figure, f"{data} {SEEDS_NOTE}".strip())
+            )
+    return pictures
+
+
+def _best_within_budgets(settings: Sequence[Setting], cost: str, title: str) -> "Figure":
+    sizes, best = [s.cost(cost) or 0 for s in settings], best_for_each_budget(settings, cost)
+    figure, axes = figures.new_figure(title, "Validation error")
+    _plot(axes, sizes, settings, "validation", 1, label="Every setting", linestyle="none")
+    budgets = [*(setting.cost(cost) or 0 for setting in best), max(sizes)]
+    errors = [setting.mean("validation_error") for setting in [*best, best[-1]]]
+    axes.step(budgets, errors, where="post", color="black", label="Best within the budget")
+    _finish_sizes(axes)
+    return figure
 
 
 def field_pictures(settings: Sequence[Setting], field: str) -> list[Picture]:

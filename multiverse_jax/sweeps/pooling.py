@@ -14,6 +14,12 @@ from multiverse_jax.sweeps.folder import Overrides, Trial, in_order, varied_fiel
 T = TypeVar("T")
 # The results of one network, for each seed.
 BySeed = Mapping[int, Mapping[str, Any]]
+# What a network costs to deploy, and the title of each.
+COSTS = {
+    "file_size": "Int8 file, bytes",
+    "working_memory": "Working memory, bytes",
+    "multiply_adds": "Multiply-adds",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +81,13 @@ class Setting(Outcomes):
     def data_digest(self) -> str:
         return self.trials[0].result["data_digest"]
 
+    def cost(self, name: str) -> int | None:
+        """The parameters, or one of `COSTS`, if it is known. Seeds do not change it."""
+        if name == "num_params":
+            return self.num_params
+        known = (trial.result.get("costs", {}).get(name) for trial in self.trials)
+        return next(filter(None, known), None)
+
     def has(self, name: str) -> bool:
         """The error on a split that the data lacks is None."""
         return self.trials[0].result.get(name) is not None
@@ -102,11 +115,11 @@ def pool_seeds(trials: Sequence[Trial]) -> list[Setting]:
     return settings
 
 
-def best_for_each_budget(settings: Iterable[Setting]) -> list[Setting]:
-    """By size, the settings whose mean validation error is below that of every smaller one."""
-    validated = (setting for setting in settings if setting.has("validation_error"))
+def best_for_each_budget(settings: Iterable[Setting], cost: str = "num_params") -> list[Setting]:
+    """By a cost, the settings whose mean validation error is below that of every cheaper one."""
+    known = (s for s in settings if s.has("validation_error") and s.cost(cost))
     best: list[Setting] = []
-    for setting in sorted(validated, key=lambda s: (s.num_params, s.mean("validation_error"))):
+    for setting in sorted(known, key=lambda s: (s.cost(cost), s.mean("validation_error"))):
         if not best or setting.mean("validation_error") < best[-1].mean("validation_error"):
             best.append(setting)
     return best

@@ -10,8 +10,9 @@ import numpy as np
 from multiverse_jax.reporting.page import MISSING, PAGE_NAME, Link, Section, Table
 from multiverse_jax.reporting.run_tables import SPLITS, value_text
 from multiverse_jax.sweeps.folder import Trial, varied_fields
-from multiverse_jax.sweeps.pictures import field_pictures, size_pictures
+from multiverse_jax.sweeps.pictures import cost_pictures, field_pictures, size_pictures
 from multiverse_jax.sweeps.pooling import (
+    COSTS,
     Setting,
     best_for_each_budget,
     field_title,
@@ -38,22 +39,24 @@ def sweep_sections(trials: Sequence[Trial]) -> list[Section]:
             Section("The best shape for each budget", "No trial has finished."),
             _trials(trials),
         ]
-    answers, sizes = [], []
+    answers, sizes, deploying = [], [], []
     by_data = grouped(settings, lambda setting: setting.data_digest)
     for alike in by_data:
         data = _describe_data(alike[0]) if len(by_data) > 1 else ""
         answers.append(_answer(alike, data, trials))
         suffix = f"_{alike[0].data_digest[:8]}" if data else ""
         sizes += size_pictures(alike, suffix, f"With {data}." if data else "")
+        deploying += _deploying(alike, data, suffix)
     # Pairs go first, so that the page's two columns keep each pair side by side.
     by_field = sorted(
         (field_pictures(settings, f) for f in fields_of(settings)), key=len, reverse=True
     )
     evidence = [
         Section("Error against parameters", pictures=sizes),
+        *deploying,
         Section("Error against each field", pictures=[p for each in by_field for p in each]),
     ]
-    return [*answers, *(section for section in evidence if section.pictures), _trials(trials)]
+    return [*answers, *(part for part in evidence if part.pictures), _trials(trials)]
 
 
 def _describe_data(setting: Setting) -> str:
@@ -70,10 +73,7 @@ def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> 
             "These trials have no validation split, and choosing on the test split would bias its "
             "error. Sweep again with data.validation_fraction above 0.",
         )
-    values = [setting.trials[0].values for setting in best]
-    shape = [field for field in _SHAPE_FIELDS if any(field in each for each in values)]
-    varied = varied_fields([trial for setting in settings for trial in setting.trials])
-    fields = [field for field in dict.fromkeys([*shape, *varied]) if field != "seed"]
+    fields = _fields_shown(best, settings)
     named = best[-1].describe(fields)
     text = (
         f"The lowest validation error is {best[-1].mean('validation_error'):.2%}, with "
@@ -87,10 +87,48 @@ def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> 
     )
     if any(len(setting.trials) > 1 for setting in best):
         text += " After ± comes the standard deviation over seeds."
-    header = ["Parameters", *map(field_title, fields), "Validation error", "Test error", "Seeds"]
+    return Section(title, text, [_table_of_best(best, {"num_params": "Parameters"}, fields)])
+
+
+def _deploying(settings: Sequence[Setting], data: str, suffix: str) -> list[Section]:
+    """Nothing, unless the settings differ in some cost."""
+    if not (pictures := cost_pictures(settings, suffix, "")):
+        return []
+    costs = {cost: title for cost, title in COSTS.items() if any(s.cost(cost) for s in settings)}
+    tables = []
+    for cost, title in costs.items():
+        best = best_for_each_budget(settings, cost)
+        tables.append(_table_of_best(best, {cost: title} | costs, _fields_shown(best, settings)))
+    text = (
+        "Each table is ordered by the cost in its first column. For a budget of that cost, take "
+        "the last row that fits. The costs are those of one image in an int8 .tflite file, and the "
+        "errors are those of the float model."
+    )
+    if "file_size" not in costs:
+        text += " The size of the file needs the tflite extra."
+    if unknown := sum(not any(map(setting.cost, costs)) for setting in settings):
+        text += (
+            f" {unknown:,} setting(s) are left out. Either they cannot be exported, or their sweep "
+            "has not measured them yet and does so when it is run again."
+        )
+    title = "Error against the cost of deploying" + (f", with {data}" if data else "")
+    return [Section(title, text, tables, pictures)]
+
+
+def _fields_shown(best: Sequence[Setting], settings: Sequence[Setting]) -> list[str]:
+    values = [setting.trials[0].values for setting in best]
+    shape = [field for field in _SHAPE_FIELDS if any(field in each for each in values)]
+    varied = varied_fields([trial for setting in settings for trial in setting.trials])
+    return [field for field in dict.fromkeys([*shape, *varied]) if field != "seed"]
+
+
+def _table_of_best(
+    best: Sequence[Setting], costs: Mapping[str, str], fields: Sequence[str]
+) -> Table:
+    header = [*costs.values(), *map(field_title, fields), "Validation error", "Test error", "Seeds"]
     rows = [
         [
-            f"{setting.num_params:,}",
+            *(_result_cell(setting.cost(cost), ",") for cost in costs),
             *_field_cells(setting.trials[0].values, fields),
             _error_text(setting, "validation_error"),
             _error_text(setting, "test_error"),
@@ -98,7 +136,7 @@ def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> 
         ]
         for setting in best
     ]
-    return Section(title, text, [Table(header, rows)])
+    return Table(header, rows)
 
 
 def _error_text(setting: Setting, name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tqdm.auto import tqdm
 
+from multiverse_jax.sweeps.costs import record_costs
 from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.request import Request
 from multiverse_jax.sweeps.table import write_results
@@ -33,6 +34,7 @@ def run_sweep(
                 request.add_sequels(folder)
                 folder.add(request.configs, request.studies)
             # Last, because this process then holds the accelerator.
+            record_costs(folder, request.setups)
             request.measure(folder)
         finally:
             write_results(folder)

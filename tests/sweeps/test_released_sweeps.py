@@ -28,6 +28,8 @@ def test_a_plain_sweep_keeps_its_rows_and_trains_only_what_is_new(tmp_path, monk
     assert [row["status"] for row in rows] == 3 * ["finished"]
     assert [f"trials/{name}" for name in trained] == [rows[2]["trial"]]
     assert read_results(folder)[:2] == before
+    operations = [trial.result["costs"]["multiply_adds"] for trial in folder.trials()]
+    assert operations == sorted(set(operations))
 
 
 def test_a_study_opens_with_its_measurements(tmp_path):

@@ -275,12 +275,35 @@ def test_each_gpu_or_core_gets_one_trial(monkeypatch):
         ] == cores
 
 
-def test_choosing_trials_leaves_the_accelerator_to_them():
+@pytest.mark.parametrize(
+    ("given", "workers", "trials", "expected"),
+    [
+        ({}, 3, 9, [("2", "0.3750"), ("5", None), ("2", "0.3750")]),
+        ({}, 8, 2, [("2", None), ("5", None)]),
+        ({}, 1, 9, [("2", None)]),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": ".5"}, 4, 9, [("2", "0.2500"), ("5", "0.2500")] * 2),
+    ],
+)
+def test_trials_on_one_gpu_share_its_memory(monkeypatch, given, workers, trials, expected):
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "2,5", **given})
+    variable = next(iter(given), "XLA_CLIENT_MEM_FRACTION")
+    slots = local.slots("gpu", 2, workers, trials)
+    assert [
+        (slot.pop("CUDA_VISIBLE_DEVICES"), slot.pop(variable, None)) for slot in slots
+    ] == expected
+    assert not any(slots)
+
+
+def test_choosing_and_costing_trials_leaves_the_accelerator_to_them():
     code = """
 import multiverse_jax as mv
+from multiverse_jax.exporting.estimating import deployment_costs
 from multiverse_jax.sweeps.request import Request
 trials = [{}, {"multiverse.copies": 2}, {"finetune.model": "svhn_compact"}]
-print(len(Request().add(mv.load_config("custom", {"data.name": "digits"}), trials)))
+request = Request()
+print(len(request.add(mv.load_config("custom", {"data.name": "digits"}), trials)))
+for setup in request.setups.values():
+    deployment_costs(setup.config, setup.dataset.preprocessing, setup.dataset.class_names)
 """
     unusable = os.environ | {"JAX_PLATFORMS": "none"}
     assert subprocess.check_output([sys.executable, "-c", code], env=unusable).strip() == b"3"

@@ -109,3 +109,28 @@ def test_every_trial_is_listed_and_linked_if_it_has_a_report(tmp_path):
     linked, plain = columns(trials)["Trial"]
     assert (linked.href, plain) == ("trials/t0/report.html", "t1")
     assert sweep_sections([])[-1].text == "There are none."
+
+
+def test_each_cost_of_deploying_has_its_own_best(tmp_path):
+    def costing(validation, file_size, multiply_adds):
+        costs = {"file_size": file_size, "working_memory": 64, "multiply_adds": multiply_adds}
+        return result(100, validation) | {"costs": costs}
+
+    trials = [
+        (shape(4, 1), costing(0.3, 900, 10)),
+        (shape(4, 8), costing(0.1, 1000, 80)),
+        (shape(8, 1), costing(0.2, 3000, 40)),
+        (shape(8, 8), result(100, 0.01)),
+    ]
+    sections = sections_of(tmp_path, trials)
+    (section,) = (s for s in sections if s.title == "Error against the cost of deploying")
+    best = {table.header[0]: [row[0] for row in table.rows] for table in section.tables}
+    assert best == {
+        "Int8 file, bytes": ["900", "1,000"],
+        "Working memory, bytes": ["64"],
+        "Multiply-adds": ["10", "40", "80"],
+    }
+    assert "1 setting(s) are left out" in section.text
+    assert list(panels([section])) == ["best_by_file_size", "best_by_multiply_adds"]
+    points = lines(panels([section])["best_by_multiply_adds"])["Every setting"]
+    assert sorted(points) == [[10, 0.3], [40, 0.2], [80, 0.1]]
