@@ -4,6 +4,9 @@ import jax
 import pytest
 from hypothesis import settings
 
+# The tests count on two CPU devices, and each of their processes would claim most of a GPU.
+jax.config.update("jax_platforms", "cpu")
+os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The tests spend far longer compiling than computing. The variable is for the processes they start.
