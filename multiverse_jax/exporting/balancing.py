@@ -24,6 +24,8 @@ _MOST_STRETCH = 100
 _MOST_IMAGES = 100
 # A positive factor on each map of their input comes out as the same factor.
 _PASS_FACTORS = ("relu", "leaky_relu", "max_pool", "average_pool", "mean", "mul")
+# Their inputs and their output all have the same factors.
+_SHARE_FACTORS = ("add", "relu", "max_pool")
 
 
 def balanced(graph: Graph, run: Runner) -> Graph:
@@ -43,6 +45,8 @@ def balanced(graph: Graph, run: Runner) -> Graph:
                 result = result.having(scale=node["scale"] / own, bias=node["bias"] / own)
         elif node.op == "hard_swish" and len(given := factors[node.inputs[0]]) > 1:
             result, factors[node] = _six_hard_swishes(result.inputs[0], given), given / 6
+        elif node.op == "add":
+            factors[node] = factors[node.inputs[0]]
         elif node.op in _PASS_FACTORS:
             for x in node.inputs:
                 factors[node] = factors[node] * factors[x]
@@ -55,33 +59,46 @@ def few_of(images: np.ndarray) -> np.ndarray:
     return images[:: -(-len(images) // _MOST_IMAGES)]
 
 
-def _sources(graph: Graph) -> dict[Node, Node]:
-    """The layers whose factors all end up in kernels, each with the value that is kept in int8.
+def _sources(graph: Graph) -> dict[Node, list[Node]]:
+    """The layers whose factors all end up in kernels, each with the values that decide them.
 
-    A tied kernel can neither give nor take factors, since its uses would no longer be equal.
+    Layers whose outputs are added up, as along a chain of residual blocks, share their factors.
+    A tied kernel can neither give nor take any, since its uses would no longer be equal.
     """
     nodes, tied = ordered(graph), tied_layers(graph)
     readers = collections.defaultdict[Node, list[Node]](list)
-    free: set[Node] = set()
+    group_of = {node: [node] for node in nodes}
+    for node in nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+            if node.op in _SHARE_FACTORS and group_of[x] is not group_of[node]:
+                joined = group_of[x] + group_of[node]
+                group_of |= dict.fromkeys(joined, joined)
 
     def takes_factors(reader: Node, x: Node) -> bool:
         if reader.op in WITH_KERNEL:
             return reader not in tied
         # A hard swish passes them at the cost of another operator, which float has no need of.
         passes = reader.op in _PASS_FACTORS or (reader.op == "hard_swish" and not is_float(x))
+        if reader.op == "add":
+            passes = all(y in free and _can_share(y, tied) for y in group_of[reader])
         return passes and reader.shape[-1] == x.shape[-1] and reader in free
 
-    for node in reversed(nodes):
-        if node not in graph.values() and all(takes_factors(y, node) for y in readers[node]):
-            free.add(node)
-        for x in node.inputs:
-            readers[x].append(node)
+    free = set(nodes) - set(graph.values())
+    while stuck := {x for x in free if not all(takes_factors(y, x) for y in readers[x])}:
+        free -= stuck
+    # A ReLU is done before the rounding, so what it cuts off takes up no levels.
+    rounded = {x for x in nodes if x.op != "max_pool" and [y.op for y in readers[x]] != ["relu"]}
     layers = (x for x in nodes if x.op == "conv" and x in free and x not in tied)
-    return {x: readers[x][0] if [y.op for y in readers[x]] == ["relu"] else x for x in layers}
+    return {layer: [x for x in group_of[layer] if x in rounded] for layer in layers}
+
+
+def _can_share(node: Node, tied: set[Node]) -> bool:
+    return node.op in ("conv", *_SHARE_FACTORS) and node not in tied
 
 
 def _measured(
-    graph: Graph, sources: dict[Node, Node], run: Runner
+    graph: Graph, sources: dict[Node, list[Node]], run: Runner
 ) -> tuple[dict[Node, np.ndarray], dict[Node, np.ndarray]]:
     """For each map: the largest size of each source's values, and the mean of a kernel's input."""
 
@@ -92,10 +109,12 @@ def _measured(
 
     read = list(dict.fromkeys(x.inputs[0] for x in ordered(graph) if x.op in WITH_KERNEL))
     watched = {f"mean{i}": over_positions("mean", x) for i, x in enumerate(read)}
-    for i, x in enumerate(sources.values()):
+    values = list(dict.fromkeys(x for group in sources.values() for x in group))
+    for i, x in enumerate(values):
         watched[f"square{i}"] = over_positions("largest", x.then("square"))
     results = run(watched)
-    reach = {x: np.sqrt(results[f"square{i}"].max(axis=0)) for i, x in enumerate(sources)}
+    sizes = {x: np.sqrt(results[f"square{i}"].max(axis=0)) for i, x in enumerate(values)}
+    reach = {layer: np.max([sizes[x] for x in group], axis=0) for layer, group in sources.items()}
     return reach, {x: results[f"mean{i}"].mean(axis=0) for i, x in enumerate(read)}
 
 

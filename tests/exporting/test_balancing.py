@@ -26,19 +26,33 @@ def uneven(x):
     return nn.Conv(8, (3, 3), feature_group_count=8)(x) / SPREAD
 
 
+def residual(x):
+    x = nn.Conv(8, (3, 3))(x) * SPREAD
+    for _ in range(2):
+        x += nn.Conv(8, (1, 1))(nn.Conv(8, (3, 3), feature_group_count=8)(x) / SPREAD) * SPREAD
+    return nn.Conv(8, (3, 3), feature_group_count=8)(nn.relu(x)) / SPREAD
+
+
+def gated_residual(x):
+    """A product's factors cannot be chosen, so nothing that it is added to may have any."""
+    x = nn.Conv(8, (3, 3))(x) * SPREAD
+    return nn.Conv(4, (1, 1))(x + nn.Conv(8, (1, 1))(x) * nn.sigmoid(nn.Conv(8, (1, 1))(x)))
+
+
 def in_float(graph):
     return onnx.run(onnx.written(graph, {})[0], IMAGES)
 
 
-@pytest.mark.parametrize("network", [*NETWORKS, uneven])
+@pytest.mark.parametrize("network", [*NETWORKS, uneven, residual, gated_residual])
 def test_balancing_changes_no_result_in_float(lowered, network):
     graph, expected = lowered(network)
     assert relative_error(in_float(balanced(graph, in_float))["y"], expected) < 1e-5
 
 
 @pytest.mark.parametrize(("writer", "runtime"), [(onnx, in_onnxruntime), (tflite, in_micro)])
-def test_faint_maps_survive_int8(lowered, monkeypatch, writer, runtime):
-    graph, expected = lowered(uneven)
+@pytest.mark.parametrize("network", [uneven, residual])
+def test_faint_maps_survive_int8(lowered, monkeypatch, network, writer, runtime):
+    graph, expected = lowered(network)
     error = relative_error(*runtime(writer.written(graph, {}, IMAGES)[0], IMAGES), expected)
     monkeypatch.setattr(writer, "balanced", lambda graph, run: graph)
     unbalanced = relative_error(*runtime(writer.written(graph, {}, IMAGES)[0], IMAGES), expected)

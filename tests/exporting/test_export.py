@@ -1,6 +1,9 @@
 import dataclasses
+import functools
 import json
+import re
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -36,7 +39,6 @@ SLOW = pytest.mark.slow
         (COMPACT | {"model.tied": False}, "channel"),
         (COMPACT | {"head.cosine_scale": 4, "multiverse.at": "stack"}, "channel"),
         (MICRO | COSINE, "channel"),
-        pytest.param({"model.name": "mobilenetv3_small"} | COSINE, "channel", marks=SLOW),
         pytest.param({"model.name": "mobilenetv4_conv_small"} | COSINE, "channel", marks=SLOW),
         pytest.param({"model.name": "nin"}, "channel", marks=SLOW),
         pytest.param({"model.name": "scratch"}, "channel", marks=SLOW),
@@ -141,3 +143,27 @@ def test_the_absence_of_a_runtime_is_explained(tmp_path, monkeypatch, module, su
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(mv.UserError, match=f"{suffix} extra"):
         mv.export(random_model(TIED), tmp_path / f"m.{suffix}")
+
+
+@pytest.mark.parametrize("options", [{}, {"int8": True, "calibration": VARIED}], ids=len)
+def test_the_manuals_lines_for_litert(tmp_path, monkeypatch, options):
+    pytest.importorskip("ai_edge_litert")
+    page = (Path(__file__).parents[2] / "docs" / "exporting.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    mv.export(model := random_model(TIED), "model.tflite", **options)
+    exec(re.search(r"## LiteRT\s+```python(.*?)```", page, re.S)[1], names := {"pixels": VARIED[3]})
+    expected = results_of(model, VARIED)["probabilities"][3]
+    np.testing.assert_allclose(names["probabilities"], expected, atol=0.05 if options else 1e-5)
+
+
+@SLOW
+def test_mobilenetv3_runs_in_every_runtime():
+    """Its random weights hardly tell images apart, so int8 is judged by the embeddings' size."""
+    pytest.importorskip("ai_edge_litert")
+    model = random_model({"model.name": "mobilenetv3_small"})
+    graph, expected = lowered(model), results_of(model, VARIED)["embeddings"]
+    in_micro_too = functools.partial(in_micro, outputs=2)
+    for writer, runtime in ((exporting.onnx, in_onnxruntime), (exporting.tflite, in_micro_too)):
+        assert relative_error(runtime(writer.written(graph, {})[0], VARIED)[1], expected) < 1e-3
+        _, found = runtime(writer.written(graph, {}, VARIED)[0], VARIED)
+        assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
