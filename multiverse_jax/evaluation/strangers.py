@@ -10,17 +10,20 @@ from numpy.typing import ArrayLike
 from multiverse_jax.evaluation.arrays import as_embeddings, as_groups, blocks, unit_rows
 
 _LEVELS = 127
+_MOST_DIRECTIONS = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class KnownRule:
-    """An embedding is known if it is nearer than `radius` to one of `scale * centres`.
+    """An embedding is known if, once `placed`, it is within `radius` of one of `scale * centres`.
 
-    The centres are whole numbers, so that every export holds exactly this rule in little space.
+    The arrays are whole numbers, so that every export holds exactly this rule in little space.
 
     Attributes:
         centres: int8 (classes, D).
         unit_length: Whether an embedding is first scaled to length 1.
+        directions: int8 (Q, D), perhaps with no rows. With A = `direction_scale * directions`, an
+            embedding e then becomes e − AᵀAe, which shortens it along those.
 
     >>> rule = KnownRule.around(np.array([[0.0, 1.0], [1.0, 0.0]]), unit_length=True, radius=0.5)
     >>> rule.accepts(np.array([[0.1, 3.0], [2.0, 2.0]])).tolist()
@@ -31,19 +34,45 @@ class KnownRule:
     scale: float
     unit_length: bool
     radius: float
+    directions: np.ndarray
+    direction_scale: float
 
     @classmethod
     def around(cls, centres: np.ndarray, unit_length: bool, radius: float = 0.0) -> Self:
-        scale = float(np.abs(centres).max()) / _LEVELS or 1.0
-        return cls(np.rint(centres / scale).astype(np.int8), scale, unit_length, radius)
+        return cls(*_rounded(centres), unit_length, radius, *_rounded(centres[:0]))
+
+    @classmethod
+    def fit(cls, embeddings: np.ndarray, labels: np.ndarray, unit_length: bool) -> Self:
+        """By Mahalanobis's distance from the class means (Lee et al. 2018), with no radius yet.
+
+        Of the covariance within classes it keeps the largest directions, and the mean of the rest.
+        """
+        from sklearn.utils.extmath import randomized_svd
+
+        rows = unit_rows(embeddings) if unit_length else embeddings.astype(np.float64)
+        means = class_means(rows, labels)
+        rule, gaps = cls.around(means, unit_length), rows - means[as_groups(labels, "labels")]
+        if not (count := min(_MOST_DIRECTIONS, rows.shape[1] // 2, (len(rows) - len(means)) // 4)):
+            return rule
+        _, spreads, axes = randomized_svd(gaps, count, random_state=0)
+        rest = max(np.square(gaps).sum() - np.square(spreads).sum(), 0) / (rows.shape[1] - count)
+        kept = np.divide(np.sqrt(rest), spreads, out=np.ones(count), where=spreads**2 > rest)
+        directions, step = _rounded(np.sqrt(1 - kept)[:, None] * axes)
+        rule = dataclasses.replace(rule, directions=directions, direction_scale=step)
+        centres, scale = _rounded(class_means(rule.placed(embeddings), labels))
+        return dataclasses.replace(rule, centres=centres, scale=scale)
+
+    def placed(self, embeddings: np.ndarray) -> np.ndarray:
+        rows = unit_rows(embeddings) if self.unit_length else embeddings.astype(np.float64)
+        directions = self.direction_scale * self.directions
+        return rows - rows @ directions.T @ directions
 
     def distances(self, embeddings: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
         """To the nearest centre. `without` has a centre for each embedding that does not count."""
         centres = self.scale * self.centres
         lengths, nearest = np.square(centres).sum(axis=1), np.empty(len(embeddings))
         for block in blocks(len(embeddings), max(centres.shape)):
-            rows = embeddings[block].astype(np.float64)
-            rows = unit_rows(rows) if self.unit_length else rows
+            rows = self.placed(embeddings[block])
             squares = lengths - 2 * rows @ centres.T
             if without is not None:
                 squares[np.arange(len(rows)), without[block]] = np.inf
@@ -54,7 +83,15 @@ class KnownRule:
         return self.distances(embeddings) < self.radius
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"centres": self.centres.tolist()}
+        return vars(self) | {
+            "centres": self.centres.tolist(),
+            "directions": self.directions.tolist(),
+        }
+
+
+def _rounded(values: np.ndarray) -> tuple[np.ndarray, float]:
+    scale = float(np.abs(values).max(initial=0)) / _LEVELS or 1.0
+    return np.rint(values / scale).astype(np.int8), scale
 
 
 def class_means(embeddings: ArrayLike, labels: ArrayLike) -> np.ndarray:

@@ -5,8 +5,7 @@ import dataclasses
 import numpy as np
 
 from multiverse_jax.data.dataset import Dataset, Split
-from multiverse_jax.evaluation.arrays import unit_rows
-from multiverse_jax.evaluation.strangers import KnownRule, class_means, radius_admitting
+from multiverse_jax.evaluation.strangers import KnownRule, radius_admitting
 from multiverse_jax.inference.enrolling import first_of_each
 from multiverse_jax.inference.features import FeaturedSplit, Features
 from multiverse_jax.inference.model import Model
@@ -24,8 +23,7 @@ def with_known_rule(model: Model, dataset: Dataset) -> Model:
     embeddings, labels = _sample(model, dataset.train)
     if not np.isfinite(embeddings).all():
         return model
-    centres = class_means(unit_rows(embeddings) if unit_length else embeddings, labels)
-    rule = KnownRule.around(centres, unit_length)
+    rule = KnownRule.fit(embeddings, labels, unit_length)
     held_out = _sample(model, dataset.validation)[0] if dataset.validation else embeddings
     radius, _ = radius_admitting(rule.distances(held_out), _SHARE_KNOWN)
     return dataclasses.replace(model, known_rule=dataclasses.replace(rule, radius=radius))

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
+from sklearn.decomposition import PCA
 from sklearn.metrics import roc_curve
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestCentroid, NearestNeighbors
@@ -9,6 +11,7 @@ import multiverse_jax as mv
 from multiverse_jax.evaluation import arrays
 from multiverse_jax.evaluation.few_shot import draw_episodes, few_shot_accuracy, identification_rate
 from multiverse_jax.evaluation.retrieval import nearest, retrieval
+from multiverse_jax.evaluation.strangers import KnownRule
 
 RANDOM = np.random.default_rng(0)
 LABELS = RANDOM.permutation(np.repeat(np.arange(12), np.arange(1, 13)))
@@ -70,3 +73,14 @@ def test_episodes_that_cannot_be_drawn_are_refused():
         few_shot_accuracy(EMBEDDINGS, LABELS, 12)
     with pytest.raises(mv.UserError, match="none is left"):
         identification_rate(np.eye(4), [0, 0, 1, 1], 0.1, ways=2)
+
+
+def test_a_fitted_rule_measures_mahalanobis_distance_under_probabilistic_pca():
+    random, labels = np.random.default_rng(1), np.arange(400) % 2
+    rows = random.normal(size=(400, 8)) * [9, 5, 4, 3, 1, 1, 1, 1] + 6 * labels[:, None]
+    means = np.stack([rows[labels == n].mean(axis=0) for n in (0, 1)])
+    pca = PCA(4).fit(rows - means[labels])
+    expected = cdist(rows, means, "mahalanobis", VI=pca.get_precision() * pca.noise_variance_)
+    found = KnownRule.fit(rows, labels, unit_length=False).distances(rows)
+    np.testing.assert_allclose(found, expected.min(axis=1), atol=0.15)
+    assert not KnownRule.fit(np.ones((40, 8)), labels[:40], False).distances(np.ones((1, 8))) > 1e-6

@@ -52,7 +52,7 @@ def test_a_header_has_the_rule_as_a_function(model, tmp_path, compiler, unit_len
         pytest.skip(f"needs {compiler} on PATH")
     embeddings = model.embed(IMAGES)
     if not unit_length:
-        model = with_median_radius(model, KnownRule.around(embeddings[:3], unit_length))
+        model = with_median_radius(model, KnownRule.fit(embeddings, np.arange(7) % 2, unit_length))
     mv.export(model, tmp_path / "m.h")
     (tmp_path / "main.c").write_text(PROGRAM)
     flags = ["-Wall", "-Wextra", "-pedantic", "-Werror"]

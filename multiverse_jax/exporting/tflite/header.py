@@ -57,13 +57,21 @@ _KNOWN = """
 static inline int {name}_is_known(const float *embedding) {{
   static const signed char centres[{count}][{width}] = {{
 {centres}  }};
-  float length = 0;
+  static const signed char directions[{direction_count}][{width}] = {{
+{directions}  }};
+  float place[{width}], length = 0;
   for (int i = 0; i < {width}; i++) length += embedding[i] * embedding[i];
   const float factor = {unit_length} && length > 0 ? 1 / sqrtf(length) : 1;
+  for (int i = 0; i < {width}; i++) place[i] = factor * embedding[i];
+  for (int n = 0; n < {direction_count}; n++) {{
+    float along = 0;
+    for (int i = 0; i < {width}; i++) along += factor * embedding[i] * directions[n][i];
+    for (int i = 0; i < {width}; i++) place[i] -= {square_scale:.8e}f * along * directions[n][i];
+  }}
   for (long n = 0; n < {count}; n++) {{
     float squares = 0;
     for (int i = 0; i < {width}; i++) {{
-      const float gap = factor * embedding[i] - {scale:.8e}f * centres[n][i];
+      const float gap = place[i] - {scale:.8e}f * centres[n][i];
       squares += gap * gap;
     }}
     if (sqrtf(squares) < {radius:.8e}f) return 1;
@@ -102,11 +110,19 @@ def is_own_header(file: Path) -> bool:
 
 
 def _known_function(name: str, rule: Mapping[str, Any]) -> str:
+    def array(rows: list[list[int]]) -> str:
+        return "".join(f"    {{{', '.join(map(str, row))}}},\n" for row in rows)
+
+    # C has no empty arrays, and a row of zeros changes nothing.
+    directions = rule["directions"] or [[0]]
     return _KNOWN.format(
         name=name,
         count=len(rule["centres"]),
         width=len(rule["centres"][0]),
-        centres="".join(f"    {{{', '.join(map(str, row))}}},\n" for row in rule["centres"]),
+        centres=array(rule["centres"]),
+        directions=array(directions),
+        direction_count=len(directions),
+        square_scale=rule["direction_scale"] ** 2,
         unit_length=int(rule["unit_length"]),
         scale=rule["scale"],
         radius=rule["radius"],
