@@ -29,5 +29,13 @@ def test_a_net_that_has_not_learnt_is_told_to_train_longer():
     assert "Raise train.epochs" in advised(0.3, 0.33)
 
 
+@pytest.mark.parametrize("errors", [(0.0, 0.38), (0.3, 0.33)])
+def test_a_frozen_trunk_is_not_told_to_augment_or_to_grow(errors):
+    text = advised(*errors, **{"finetune.freeze": True})
+    assert "let the trunk learn too" in text
+    assert "augmentation" not in text
+    assert "size" not in text
+
+
 def test_without_evidence_there_is_no_advice():
     assert advised(0.01, 0.03) == advised(0.0, 0.2, images=5) == advised(0.0, None) == ""
