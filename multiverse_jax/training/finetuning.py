@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,13 +47,9 @@ def fingerprint_of(model: Model) -> str:
 
 def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
     """The config with the base's trunk and input. The embedding and the head stay its own."""
-    layers = list(base.params.get("trunk", ()))
-    for start in config.finetune.fixed:
-        if not any(layer.startswith(start) for layer in layers):
-            raise UserError(
-                f"finetune.fixed has {start!r}, but no layer's name starts so. The trunk's layers "
-                f"include {listed(layers)}."
-            )
+    # A frozen trunk is fixed whole, so the names that a recipe has for its own do not matter.
+    if not config.finetune.freeze:
+        _check_fixed(config.finetune.fixed, list(base.params.get("trunk", ())))
     preprocessing = base.preprocessing
     adopted = flatten({"model": base.config.model}) | {
         "model.embedding": config.model.embedding,
@@ -67,6 +63,16 @@ def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
             name: f.default for name, f in COMMON_FIELDS.items() if name.startswith("augment.")
         }
     return checked_config(config, adopted)
+
+
+def _check_fixed(starts: Sequence[str], layers: Sequence[str]) -> None:
+    found = [start for start in starts if any(layer.startswith(start) for layer in layers)]
+    if missing := [start for start in starts if start not in found]:
+        raise UserError(
+            f"finetune.fixed has {missing[0]!r}, but no layer's name starts so. The trunk's layers "
+            f"include {listed(layers)}. Name some of those, or keep only the names that fit: "
+            f"--config.finetune.fixed={','.join(found)}"
+        )
 
 
 def standardised_like(base: Model, dataset: Dataset) -> Dataset:

@@ -71,8 +71,14 @@ def test_fixed_layers_stay_while_the_others_learn(tiny_run):
         after = compiled.runners[1](compiled.new_state(), feed(0, 1))[0].params["trunk"]
     jax.tree.map(np.testing.assert_array_equal, after["stem"], before["stem"])
     assert np.abs(after["stack"]["kernel"] - before["stack"]["kernel"]).max() > 0
-    with pytest.raises(mv.UserError, match="'block0', but no layer's name starts so"):
+    with pytest.raises(mv.UserError, match=r"'block0', but no layer's name starts so.*fixed=stem$"):
         fixing("stem,block0")
+
+
+def test_the_names_of_fixed_layers_do_not_matter_to_a_frozen_trunk(tiny_run):
+    config = mv.load_config("photos:small", {"finetune.model": tiny_run.folder.path})
+    config.data.image_size = 8
+    assert set_up(config, DATA).config.model.name == "recursive"
 
 
 @pytest.mark.parametrize("classes", [2, 4])
