@@ -29,6 +29,8 @@ from multiverse_jax.storage import (
 )
 
 FORMAT_VERSION = 1
+# Inside a student's run folder: the run of a teacher that was trained first.
+TEACHER_FOLDER = "teacher"
 
 
 @dataclasses.dataclass(frozen=True)

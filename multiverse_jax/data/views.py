@@ -10,14 +10,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.cache import cache_root, fingerprint
-from multiverse_jax.data.decoding import decode_into, decode_once
+from multiverse_jax.data.dataset import Places
+from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
 from multiverse_jax.data.entries import training_entry
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.data.images import stored_shape
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.locate import locate_training_data
-from multiverse_jax.data.sources.source import Listing, Part
+from multiverse_jax.data.sources.source import Listing, Part, Source
 from multiverse_jax.errors import explain_os_errors
 from multiverse_jax.storage import AnyPath, user_path
 
@@ -27,14 +28,18 @@ def training_views(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `load_dataset(config, arrays).train`, and each picture's width over height."""
     with _unrepeated():
-        source = locate_training_data(config) if arrays is None else arrays_source(arrays)
-        rows = training_entry(source, config).source_rows("train")
+        source = _source(config, arrays)
+        places = Places("train", training_entry(source, config).source_rows("train"))
+    return _with_aspects(_stored_views(config, source, places, geometry))
 
-    def part() -> Part:
-        return Part(source.listing.parts["train"].images, rows, np.zeros(len(rows), np.int32))
 
-    key = source.kind, source.fingerprint, rows.tolist()
-    return _views(config, key, part, geometry, "They could be read at the run's own size.")
+def hashes_at(
+    config: ConfigDict, arrays: Mapping[str, Any] | None, places: Places, geometry: Geometry
+) -> np.ndarray:
+    """The hashes that a split's images would have among the training images of that geometry."""
+    with _unrepeated():
+        source = _source(config, arrays)
+    return _stored_views(config, source, places, geometry).image_hashes("views")
 
 
 def unlabelled_views(
@@ -49,12 +54,28 @@ def unlabelled_views(
     files = expand([path])
     digest = fingerprint(files, cache_root(config.cache_dir))
     part = Part.whole(files, np.zeros(len(files), np.int32))
-    return *_views(config, digest, lambda: part, geometry, ""), digest
+    return *_with_aspects(_views(config, digest, lambda: part, geometry, "")), digest
+
+
+def _source(config: ConfigDict, arrays: Mapping[str, Any] | None) -> Source:
+    return locate_training_data(config) if arrays is None else arrays_source(arrays)
+
+
+def _stored_views(
+    config: ConfigDict, source: Source, places: Places, geometry: Geometry
+) -> Decoded:
+    def part() -> Part:
+        images = source.listing.parts[places.stored].images
+        return Part(images, places.rows, np.zeros(len(places.rows), np.int32))
+
+    other_part = () if places.stored == "train" else (places.stored,)
+    key = source.kind, source.fingerprint, places.rows.tolist(), *other_part
+    return _views(config, key, part, geometry, "They could be read at the run's own size.")
 
 
 def _views(
     config: ConfigDict, key: Any, part: Callable[[], Part], geometry: Geometry, if_damaged: str
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Decoded:
     def decode(folder: Path) -> dict[str, Any]:
         chosen = part()
         facts = decode_into(folder, Listing({"views": chosen}, ()), geometry.geometry, if_damaged)
@@ -64,7 +85,10 @@ def _views(
         return facts
 
     root = cache_root(config.cache_dir)
-    decoded = decode_once(root, ("views", key, vars(geometry.geometry)), decode)
+    return decode_once(root, ("views", key, vars(geometry.geometry)), decode)
+
+
+def _with_aspects(decoded: Decoded) -> tuple[np.ndarray, np.ndarray]:
     return decoded.splits["views"].images, decoded.array("aspects")
 
 

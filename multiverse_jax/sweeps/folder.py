@@ -21,7 +21,10 @@ FORMAT_VERSION = 1
 Overrides = Mapping[str, Any]
 
 # A run's identity has the content of these, so only their names can tell its rows apart.
-_SOURCES = ("data.name", "data.path", "data.target_path", "data.pairs", "finetune.model")
+_SOURCES = (
+    *("data.name", "data.path", "data.target_path", "data.pairs"),
+    *("finetune.model", "distill.teacher", "distill.images"),
+)
 _OWN_FOLDERS = ("figures", "configs", "trials", "logs", "probes")
 _OWN_NAMES = ("results.csv", "report.html", *_OWN_FOLDERS, "run.json")
 

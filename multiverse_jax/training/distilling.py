@@ -21,6 +21,7 @@ from multiverse_jax.inference.model import Model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json
 from multiverse_jax.training.finetuning import fingerprint_of
+from multiverse_jax.training.leaks import check_unseen
 
 Arrays = Mapping[str, Any] | None
 
@@ -43,7 +44,7 @@ class Teaching:
     digest: str
 
 
-def teaching_for(config: ConfigDict, dataset: Dataset) -> Teaching:
+def teaching_for(config: ConfigDict, dataset: Dataset, arrays: Arrays) -> Teaching:
     """It uses no device."""
     teacher = open_model(config.distill.teacher, config.model.name).averaged()
     if unknown := [name for name in dataset.class_names if name not in teacher.class_names]:
@@ -51,7 +52,7 @@ def teaching_for(config: ConfigDict, dataset: Dataset) -> Teaching:
             f"The teacher does not know these classes: {listed(unknown)}. Its own are "
             f"{listed(teacher.class_names)}. Train it on this data first, as with --config=photos."
         )
-    _refuse_other_splits(teacher, config, dataset)
+    check_unseen(teacher, config.data, dataset, arrays)
     usable, images_digest = np.zeros(0, bool), ""
     if config.distill.images:
         geometry = dataset.preprocessing.geometry
@@ -104,15 +105,3 @@ def teacher_figures(teaching: Teaching, dataset: Dataset) -> dict[str, Any]:
                 if result[f"{split}_examples"] == len(getattr(dataset, split) or ()):
                     figures[f"teacher_{split}_error"] = result[f"{split}_error"]
     return figures
-
-
-def _refuse_other_splits(teacher: Model, config: ConfigDict, dataset: Dataset) -> None:
-    """A teacher that has learnt the student's held-out images would pass them on."""
-    if teacher.lineage.fingerprint != dataset.lineage.fingerprint:
-        return
-    for field in ("validation_fraction", "test_fraction"):
-        if (theirs := teacher.config.data[field]) != config.data[field]:
-            raise UserError(
-                f"The teacher was trained on this data with data.{field}={theirs}, so it may have "
-                f"learnt images that the student is scored on. Set --config.data.{field}={theirs}."
-            )

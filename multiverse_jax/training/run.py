@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
 from multiverse_jax.models.weights import count_params
-from multiverse_jax.runs import Identity, RunFolder
+from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder
 from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts
 from multiverse_jax.training.compiled import CompiledRun, check_feasible, compile_run
@@ -45,7 +46,8 @@ def run(
     config = checked_config(
         config, {} if data is None else {"data.name": "custom", "data.path": ""}
     )
-    if config.distill.teacher_config and not config.distill.teacher:
+    own_teacher = config.distill.teacher_config and not config.distill.teacher
+    if own_teacher:
         config = checked_config(config, {"distill.teacher": _train_teacher(config, workdir, data)})
     setup = set_up(config, data)
     config, dataset = setup.config, setup.dataset
@@ -61,8 +63,10 @@ def run(
 
     _describe(setup)
     compiled = compile_run(setup)
+    # A teacher that was trained first is found again by its config, also after the folder moves.
+    stored = checked_config(config, {"distill.teacher": ""}) if own_teacher else config
     try:
-        _train_in(folder, identity, compiled)
+        _train_in(folder, identity, stored, compiled)
     except DivergedError:
         if hosts.is_primary():
             draw_report(folder)
@@ -75,15 +79,12 @@ def _train_teacher(
 ) -> Path:
     """On the student's data and splits, at a size of its own. It resumes as any run does."""
     # Whatever would stop the student is found before the teacher's minutes are spent.
-    alone = set_up(
-        checked_config(student, {"distill.teacher_config": "", "distill.images": ""}), data
-    )
+    untaught = dict.fromkeys(("distill.teacher_config", "distill.images", "distill.digest"), "")
+    alone = set_up(checked_config(student, untaught), data)
     check_feasible(alone.config, alone.dataset)
     if student.distill.images:
         unlabelled_views(student.distill.images, alone.dataset.preprocessing.geometry, student.data)
-    folder = RunFolder(workdir).path / "teacher" if workdir else None
-    if workdir and folder and not folder.exists():
-        hosts.on_primary(lambda: RunFolder(workdir).check(Identity.of(alone.config, alone.dataset)))
+    folder = hosts.on_primary(lambda: _teachers_folder(workdir, alone)) if workdir else None
     shared = {
         name: value
         for name, value in flatten({"data": student.data, "seed": student.seed}).items()
@@ -91,6 +92,20 @@ def _train_teacher(
     }
     logger.info("Training the teacher first, by the config %s.", student.distill.teacher_config)
     return run(load_config(student.distill.teacher_config, shared), folder, data).folder.path
+
+
+def _teachers_folder(workdir: AnyPath, alone: Setup) -> Path:
+    """Refuses a `workdir` that the student could not use afterwards."""
+    student = RunFolder(workdir)
+    teacher = RunFolder(student.path / TEACHER_FOLDER)
+    if not os.path.exists(student.identity_file):  # noqa: PTH110  (`check` explains OS errors)
+        student.check(Identity.of(alone.config, alone.dataset))
+    elif not teacher.identity_file.exists():
+        raise UserError(
+            f"{student.path} holds a run, but no teacher's run in {TEACHER_FOLDER}/. It is "
+            "untouched. Name its teacher with --config.distill.teacher, or give another --workdir."
+        )
+    return teacher.path
 
 
 def _describe(setup: Setup) -> None:
@@ -117,9 +132,11 @@ def _describe(setup: Setup) -> None:
         )
 
 
-def _train_in(folder: RunFolder, identity: Identity, compiled: CompiledRun) -> None:
+def _train_in(
+    folder: RunFolder, identity: Identity, stored: ConfigDict, compiled: CompiledRun
+) -> None:
     with contextlib.ExitStack() as stack:
-        hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, compiled.config)))
+        hosts.on_primary(lambda: stack.enter_context(folder.claim(identity, stored)))
         logger.info(
             "Training %s parameters for %s steps of %s images on %d %s device(s), in %s.",
             f"{count_params(compiled.template.params, compiled.model.copies):,}",

@@ -47,7 +47,7 @@ class Setup:
             )
         teaching = None
         if config.distill.teacher:
-            teaching = teaching_for(config, self.dataset)
+            teaching = teaching_for(config, self.dataset, self.arrays)
         elif config.distill.teacher_config or config.distill.digest:
             raise UserError(
                 "This needs a teacher that is trained already: --config.distill.teacher=MODEL."
@@ -66,8 +66,10 @@ def set_up(config: ConfigDict, arrays: Mapping[str, np.ndarray] | None = None) -
 
 def _choices(config: ConfigDict, dataset: Dataset, teaching: Teaching | None) -> dict[str, Any]:
     train, count = config.train, len(dataset.train) + (len(teaching.extras) if teaching else 0)
+    # A batch larger than the labelled images is refused, however many others there are.
+    batch_size = min(choose_batch_size(count), len(dataset.train))
     chosen = {
-        "train.batch_size": train.batch_size or choose_batch_size(count),
+        "train.batch_size": train.batch_size or batch_size,
         "train.epochs": train.epochs or choose_epochs(count, train.budget),
     }
     if teaching:

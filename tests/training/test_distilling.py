@@ -9,8 +9,11 @@ import pytest
 from PIL import Image
 
 import multiverse_jax as mv
+from multiverse_jax.api import reports
 from multiverse_jax.data.copies import are_copies
+from multiverse_jax.sweeps.folder import Trial, varied_fields
 from multiverse_jax.training import distilling
+from multiverse_jax.training.compiled import check_feasible
 from multiverse_jax.training.examples import training_examples
 from multiverse_jax.training.setup import set_up
 from tests.tiny import SETTINGS, interrupt, tiny_arrays
@@ -79,6 +82,12 @@ def test_a_teacher_is_trained_first_if_there_is_none(tiny_run, new_run, tmp_path
     result = new_run.train(STUDENT | settings).result
     assert result["teacher_validation_error"] == tiny_run.result()["validation_error"]
 
+    moved = new_run.folder.path.rename(tmp_path / "moved")
+    assert mv.train(mv.load_config(moved / "config.json"), moved).result == result
+    shutil.rmtree(moved / "teacher")
+    with pytest.raises(mv.UserError, match="no teacher's run"):
+        mv.train(mv.load_config(moved / "config.json"), moved)
+
     elsewhere = new_run.at(tmp_path / "elsewhere")
     with pytest.raises(mv.UserError, match="only 48 training images"):
         elsewhere.train(settings | {"train.batch_size": 49})
@@ -97,6 +106,53 @@ def test_teachers_that_do_not_suit_are_refused(tiny_run, new_run):
     for message, overrides in mistakes.items():
         with pytest.raises(mv.UserError, match=message):
             new_run.train(overrides)
+
+
+def test_a_teacher_that_learnt_the_held_out_images_in_other_data_is_noticed(tiny_run, caplog):
+    config = mv.load_config(tiny_run.config_file, {"distill.teacher": tiny_run.folder.path})
+    fewer = {key: ARRAYS[key][1:] for key in ("x_test", "y_test")}
+    set_up(config, ARRAYS | fewer)
+    assert "The teacher was trained on" not in caplog.text
+
+    one = ARRAYS["x_test"].copy()
+    one[0] = ARRAYS["x_train"][0]
+    set_up(config, ARRAYS | {"x_test": one})
+    assert "trained on 1 of the student's 21 test images" in caplog.text
+
+    config.data.image_size = 12
+    with pytest.raises(mv.UserError, match="trained on 48 of the student's 60 test images"):
+        set_up(config, ARRAYS | {"x_test": ARRAYS["x_train"], "y_test": ARRAYS["y_train"]})
+
+
+def test_a_teacher_that_knows_the_target_classes_is_warned_of(tiny_run, caplog):
+    settings = {"distill.teacher": tiny_run.folder.path, "data.target_classes": "cat,dog,eel"}
+    set_up(mv.load_config(tiny_run.config_file, settings))
+    assert "knows the target's classes cat," in caplog.text
+
+
+def test_unlabelled_images_do_not_make_the_batch_too_large_for_a_few_labelled(tiny_run, student):
+    settings = student | {"train.batch_size": 0, "data.train_limit": 6}
+    setup = set_up(mv.load_config(tiny_run.config_file, settings))
+    check_feasible(setup.config, setup.dataset)
+    assert setup.config.train.batch_size == 6
+
+
+def test_a_sweep_names_the_teachers_that_it_compares():
+    trials = [Trial(name, None, {"distill.teacher": name}, "finished", {}) for name in "ab"]
+    assert varied_fields(trials) == ["distill.teacher"]
+
+
+def test_a_report_without_names_has_none_in_its_teachers_page_either(
+    tiny_run, tmp_path, monkeypatch
+):
+    for folder in ("student", "student/teacher"):
+        shutil.copytree(tiny_run.folder.path, tmp_path / folder)
+    written = {}
+    monkeypatch.setattr(
+        reports, "write_run_report", lambda path, names: written.update({path: names})
+    )
+    mv.report(tmp_path / "student", names=False)
+    assert written == {tmp_path / "student": False, tmp_path / "student/teacher": False}
 
 
 def test_a_copy_is_known_after_resizing_and_compression(tmp_path):
