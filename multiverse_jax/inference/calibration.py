@@ -13,6 +13,8 @@ from multiverse_jax.inference.features import inputs_of
 from multiverse_jax.inference.model import Model
 
 _MOST_CHANGE = 20.0
+# With fewer, the temperature would say more about chance than about the model.
+FEWEST_IMAGES = 10
 
 
 def calibrated(model: Model, validation: Split) -> tuple[Model, float]:

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 
 from multiverse_jax.inference.assessment import assess
-from multiverse_jax.inference.calibration import calibrated
+from multiverse_jax.inference.calibration import FEWEST_IMAGES, calibrated
 from multiverse_jax.inference.familiarity import with_known_rule
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import write_model
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 def finish(folder: RunFolder, compiled: CompiledRun, model: Model, progress: Progress) -> None:
     logger.info("Scoring the weights of step %s.", f"{progress.best_step:,}")
     config, dataset, further = compiled.config, compiled.dataset, {}
-    if config.train.calibrate and dataset.validation:
+    if config.train.calibrate and dataset.validation and len(dataset.validation) >= FEWEST_IMAGES:
         model, further["temperature"] = calibrated(model, dataset.validation)
     if compiled.teaching:
         further |= teacher_figures(compiled.teaching, dataset)

@@ -16,6 +16,7 @@ from multiverse_jax.config.fields import flatten
 from multiverse_jax.data.survey import describe
 from multiverse_jax.data.views import unlabelled_views
 from multiverse_jax.errors import DivergedError, UserError
+from multiverse_jax.inference.calibration import FEWEST_IMAGES
 from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.model_file import read_model
 from multiverse_jax.models.weights import count_params
@@ -23,6 +24,7 @@ from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder
 from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts
 from multiverse_jax.training.compiled import CompiledRun, check_feasible, compile_run
+from multiverse_jax.training.finetuning import load_base
 from multiverse_jax.training.finishing import draw_report, finish
 from multiverse_jax.training.loop import fit
 from multiverse_jax.training.setup import Setup, set_up
@@ -90,8 +92,17 @@ def _train_teacher(
         for name, value in flatten({"data": student.data, "seed": student.seed}).items()
         if name not in _TEACHERS_OWN
     }
-    logger.info("Training the teacher first, by the config %s.", student.distill.teacher_config)
-    return run(load_config(student.distill.teacher_config, shared), folder, data).folder.path
+    recipe = student.distill.teacher_config
+    teacher = load_config(recipe, shared)
+    try:
+        load_base(teacher)
+    except UserError as error:
+        raise UserError(
+            f"{error}\nThat is about the teacher. To change its fields, train it by itself with "
+            f"--config={recipe}, and give its run as --config.distill.teacher."
+        ) from error
+    logger.info("Training the teacher first, by the config %s.", recipe)
+    return run(teacher, folder, data).folder.path
 
 
 def _teachers_folder(workdir: AnyPath, alone: Setup) -> Path:
@@ -121,8 +132,10 @@ def _describe(setup: Setup) -> None:
         )
         if (width := setup.base.config.model.embedding) not in (0, config.model.embedding):
             logger.info("Its embedding is left out; --config.model.embedding=%d keeps it.", width)
-    if config.train.calibrate and not dataset.validation:
-        logger.warning("There is no validation split, so probabilities will not be calibrated.")
+    if config.train.calibrate and len(dataset.validation or ()) < FEWEST_IMAGES:
+        logger.warning(
+            "With under %d validation images, probabilities will not be calibrated.", FEWEST_IMAGES
+        )
     if teaching and config.distill.images:
         logger.info(
             "The teacher also labels %s images of %s. Left out, as copies of held-out images: %s.",

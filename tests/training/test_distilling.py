@@ -94,6 +94,18 @@ def test_a_teacher_is_trained_first_if_there_is_none(tiny_run, new_run, tmp_path
     assert not elsewhere.folder.path.exists()
 
 
+def test_a_teacher_that_cannot_start_is_named_as_the_cause(new_run, tmp_path):
+    (tmp_path / "teacher.json").write_text(json.dumps({"finetune.model": "nowhere"}))
+    with pytest.raises(mv.UserError, match="That is about the teacher"):
+        new_run.train({"distill.teacher_config": str(tmp_path / "teacher.json")})
+
+
+def test_a_handful_of_images_does_not_calibrate(new_run, caplog):
+    settings = {"train.calibrate": True, "data.validation_fraction": 0.1, "train.steps": 1}
+    assert "temperature" not in new_run.train(settings).result
+    assert "will not be calibrated" in caplog.text
+
+
 def test_teachers_that_do_not_suit_are_refused(tiny_run, new_run):
     teacher = mv.load(tiny_run.folder.path)
     mistakes = {
