@@ -10,11 +10,12 @@ COLAB_PYTHON ?= 3.13
 BIN := .venv/bin
 INSTALLED := .venv/installed-dev$(if $(EXTRA),-$(EXTRA))
 TESTED := $(if $(VERSIONS),.venv/$(VERSIONS)/installed,$(INSTALLED))
-PYTEST := $(dir $(TESTED))bin/python -m pytest -q --numprocesses=2 --dist=worksteal
+# The tests are for the CPU, whatever else the machine has.
+PYTEST := JAX_PLATFORMS=cpu $(dir $(TESTED))bin/python -m pytest -q --numprocesses=2 --dist=worksteal
 # Without bytecode, every process that a test starts would spend its first seconds on making it.
 UV_INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)
 
-.PHONY: install run test test-slow test-colab lint bench
+.PHONY: install run test test-slow test-colab lint bench check-accelerator
 
 install: $(INSTALLED)
 
@@ -64,3 +65,6 @@ lint: install
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+check-accelerator: install
+	$(BIN)/python -m benchmarks.accelerator $(ARGS)
