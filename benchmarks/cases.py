@@ -10,16 +10,18 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import multiverse_jax as mv
+from multiverse_jax.config import checked_config
+from multiverse_jax.config.fields import flatten
 from multiverse_jax.models.classifier import Classifier
 from multiverse_jax.training.state import TrainState
 
 # Long enough that no timed step reaches the end of the schedule.
 TOTAL_STEPS = 10**6
 
-# The peer has the same optimiser, but no augmentation and no schedule.
+# The papers' nets are timed without augmentation.
+_AS_STORED = {"augment.flip": False, "augment.shift": 0}
+# The peer has the same optimiser and augmentation, but no copies and no schedule.
 _COMMON = {
-    "augment.flip": False,
-    "augment.shift": 0,
     "multiverse.copies": 1,
     "train.schedule": "constant",
     "train.warmup_steps": 0,
@@ -42,7 +44,10 @@ class Case:
 
     @property
     def config(self) -> ConfigDict:
-        return mv.load_config(self.recipe, {**_COMMON, **self.settings})
+        """Every layer trains, even where the recipe fine-tunes only some."""
+        recipe = flatten(mv.load_config(self.recipe))
+        fresh = {name: value for name, value in recipe.items() if not name.startswith("finetune.")}
+        return checked_config(fresh, _COMMON, self.settings)
 
     @property
     def model(self) -> Classifier:
@@ -60,18 +65,33 @@ class Case:
         """The first state with noise added, since an identity kernel puts ReLUs on their kink."""
         state = mv.create_state(self.config, self.model, self.image_shape, TOTAL_STEPS)
         random = np.random.default_rng(1)
-        params = jax.tree.map(
+        params, statistics = jax.tree.map(
             lambda array: np.asarray(array) + random.normal(0, 0.003, array.shape).astype("f4"),
-            state.params,
+            (state.params, state.batch_stats),
         )
-        return jax.device_get(dataclasses.replace(state, params=params))
+        return jax.device_get(dataclasses.replace(state, params=params, batch_stats=statistics))
 
 
 def recursive(maps: int, layers: int, tied: bool) -> Case:
     name = f"M={maps} L={layers} {'tied' if tied else 'untied'}"
     settings = {"model.maps": maps, "model.layers": layers, "model.tied": tied}
-    return Case(name, "cifar10_tied", settings)
+    return Case(name, "cifar10_tied", _AS_STORED | settings)
 
 
-NIN = Case("NIN", "cifar100_multiverse", {}, classes=90)
-SCRATCH = Case("scratch", "casia_multiverse", {"train.batch_size": 32}, (100, 100, 1), 10_575)
+def _mobilenet(name: str, trunk: str) -> Case:
+    return Case(name, "photos", {"model.name": trunk, "train.batch_size": 32}, (160, 160, 3))
+
+
+NIN = Case("NIN", "cifar100_multiverse", _AS_STORED, classes=90)
+SCRATCH = Case(
+    "scratch", "casia_multiverse", _AS_STORED | {"train.batch_size": 32}, (100, 100, 1), 10_575
+)
+# Beside the recursive net, which has many shapes.
+NETWORKS = {
+    "nin": NIN,
+    "scratch": SCRATCH,
+    "compact": Case("compact", "cifar10_compact", {}),
+    "small": Case("small", "cifar100_embedding", {}, classes=90),
+    "mobilenetv3": _mobilenet("MobileNetV3", "mobilenetv3_small"),
+    "mobilenetv4": _mobilenet("MobileNetV4", "mobilenetv4_conv_small"),
+}

@@ -1,19 +1,28 @@
 """Each comparison that the benchmark makes, as one row of figures."""
 
 import dataclasses
+import functools
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import onnxruntime
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import peer, programs
+import multiverse_jax as mv
+from benchmarks import peer_programs, programs
 from benchmarks.cases import Case
 from benchmarks.timing import interleave, ratio, seconds_of
+from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.exporting.checking import TOLERANCE
+from multiverse_jax.training.step import steps_per_call
 
 Row = dict[str, Any]
+PREDICTED_BATCHES = (1, 64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,30 +35,33 @@ class Method:
 def matrix_product_rate(size: int = 2048) -> float:
     """This machine's float32 operations a second: the best round of either framework."""
     matrix = np.random.default_rng(0).standard_normal((size, size), np.float32)
-    array, tensor = jax.device_put(matrix), torch.tensor(matrix)
-    runs = {"jax": lambda: (array @ array).block_until_ready(), "torch": lambda: tensor @ tensor}
+    array, tensor = jax.device_put(matrix), torch.tensor(matrix, device=peer_programs.device())
+    runs = {
+        "jax": lambda: (array @ array).block_until_ready(),
+        "torch": peer_programs.awaited(lambda: tensor @ tensor, 1),
+    }
     return 2 * size**3 / min(float(seconds.min()) for seconds in interleave(runs, 5).values())
 
 
 def against_pytorch(case: Case, train: bool, method: Method) -> Row:
     """A train step or a forward pass. A ratio above 1 means that JAX is faster."""
-    config, params, batch = case.config, case.state.params, case.batch()
+    config = case.config
     ours = programs.train_step(case) if train else programs.inference(case)
+    make = peer_programs.train_step if train else peer_programs.inference
     torch.compiler.reset()
-    peers, first_call = {}, {}
-    for mode in ("eager", "compiled") if method.compile_peer else ("eager",):
-        network, compiled = peer.Peer(config, params), mode == "compiled"
-        peers[mode] = (
-            peer.train_step(config, network, batch, compiled)
-            if train
-            else peer.inference(network, batch, compiled)
-        )
-        first_call[mode] = seconds_of(peers[mode])
+    plain, peers, first_call = {}, {}, {}
+    for mode in peer_programs.modes(method.compile_peer):
+        run = plain[mode] = make(case, compiled=method.compile_peer and mode != "eager")
+        if mode == "captured":
+            run = peer_programs.captured(run)
+        first_call[mode] = seconds_of(peer_programs.awaited(run, 1))
+        peers[mode] = peer_programs.awaited(run, ours.batches)
     with FlopCounterMode(display=False) as counter:
-        peers["eager"]()
+        plain["eager"]()
 
     seconds = interleave({"jax": ours.run, **peers}, method.rounds)
-    rates = {name: config.train.batch_size / float(np.median(s)) for name, s in seconds.items()}
+    images = config.train.batch_size * ours.batches
+    rates = {name: images / float(np.median(each)) for name, each in seconds.items()}
     fastest = max(peers, key=rates.__getitem__)
     return {
         "name": case.name,
@@ -59,16 +71,41 @@ def against_pytorch(case: Case, train: bool, method: Method) -> Row:
         "peer": fastest,
         **ratio(seconds[fastest], seconds["jax"]),
         "compile_seconds": {"jax": ours.compile_seconds, "peer": first_call.get("compiled")},
-        "peak_bytes": {"jax": ours.peak_bytes, "peer": peer.peak_bytes(peers[fastest])},
+        "peak_bytes": {"jax": ours.peak_bytes, "peer": peer_programs.peak_bytes(plain[fastest])},
         "direct_flops_per_image": counter.get_total_flops() / config.train.batch_size,
     }
+
+
+def against_onnxruntime(case: Case, method: Method) -> list[Row]:
+    """`Model.predict` on arrays against the float export. Above 1 means that ours is faster."""
+    names = tuple(map(str, range(case.classes)))
+    model = mv.Model(case.config, case.state.variables, names, Preprocessing(*case.image_shape))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    with tempfile.TemporaryDirectory() as folder:
+        mv.export(model, file := Path(folder, "model.onnx"))
+        session = onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
+    rows = []
+    for size in PREDICTED_BATCHES:
+        images = np.random.default_rng(0).integers(0, 256, (size, *case.image_shape), np.uint8)
+        ours = functools.partial(model.predict, images)
+        theirs = functools.partial(session.run, ["probabilities"], {"images": images})
+        if not (difference := float(np.abs(ours() - theirs()[0]).max())) < TOLERANCE:
+            raise RuntimeError(f"{case.name}: JAX and onnxruntime differ by {difference:.1e}.")
+        seconds = interleave({"jax": ours, "onnxruntime": theirs}, method.rounds)
+        rates = {name: size / float(np.median(each)) for name, each in seconds.items()}
+        row = {"name": case.name, "batch_size": size, "images_per_second": rates}
+        rows.append(
+            row | ratio(seconds["onnxruntime"], seconds["jax"]) | {"difference": difference}
+        )
+    return rows
 
 
 def cost_of_change(case: Case, settings: Mapping[str, Any], method: Method) -> Row:
     """The train step with and without `settings`. A ratio above 1 means that they cost time."""
     cases = {"before": case, "after": case.changed(settings)}
     seconds = interleave({n: programs.train_step(c).run for n, c in cases.items()}, method.rounds)
-    size = case.config.train.batch_size
+    size = case.config.train.batch_size * steps_per_call(jax.default_backend())
     return {
         "name": case.name,
         "change": ", ".join(f"{field}={value}" for field, value in settings.items()),

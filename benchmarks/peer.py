@@ -1,66 +1,81 @@
-"""The same networks and optimiser in PyTorch, channels-last, from this project's weights."""
+"""The same networks in PyTorch, channels-last, from this project's weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from flax import traverse_util
 from ml_collections import ConfigDict
+from torch import Tensor
 from torch.nn import functional
 
-from multiverse_jax.models import nin, scratch
+from multiverse_jax.models import mobilenet_v3, mobilenet_v4, nin, scratch, small
+from multiverse_jax.models.trunk import ABOVE_TRUNK
 
-# Layer name to "kernel" and "bias", each with a leading axis of depths.
-Arrays = dict[str, dict[str, np.ndarray]]
+_EPSILON = 1e-5
 
 
-def by_layer(params: Mapping[str, Any]) -> Arrays:
-    """Flax parameters of one copy, with kernels in PyTorch's order of axes."""
-    layers = {**params["trunk"], **{name: params[name] for name in params if name != "trunk"}}
+def by_name(tree: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Flax variables of one copy as LAYER_KIND_DEPTH, with kernels in PyTorch's order of axes."""
     arrays = {}
-    for name, layer in layers.items():
-        kernel, bias = np.asarray(layer["kernel"]), np.asarray(layer["bias"])
-        kernel = kernel.reshape(-1, *kernel.shape[bias.ndim - 1 :])
-        order = (0, 2, 1) if kernel.ndim == 3 else (0, 4, 3, 1, 2)
-        arrays[name] = {"kernel": kernel.transpose(order), "bias": bias.reshape(len(kernel), -1)}
+    for path, value in traverse_util.flatten_dict(dict(tree)).items():
+        name, stack = "_".join(path).removeprefix("trunk_"), np.asarray(value)
+        order = (0,) if path[-1] != "kernel" else (1, 0) if path[0] in ABOVE_TRUNK else (3, 2, 0, 1)
+        for depth, array in enumerate(stack.reshape(-1, *stack.shape[-len(order) :])):
+            arrays[f"{name}_{depth}"] = array.transpose(order)
     return arrays
+
+
+def as_tensors(batch: Mapping[str, np.ndarray], device: str) -> tuple[Tensor, Tensor]:
+    images, labels = (torch.tensor(batch[name], device=device) for name in ("image", "label"))
+    return images.permute(0, 3, 1, 2), labels.long()
 
 
 class Peer(torch.nn.Module):
     """Images (N, C, H, W) to logits."""
 
-    def __init__(self, config: ConfigDict, params: Mapping[str, Any]) -> None:
+    def __init__(self, config: ConfigDict, variables: Mapping[str, Any], device: str) -> None:
         super().__init__()
-        self.fields = config.model.to_dict()
-        self.kernels, self.biases = torch.nn.ParameterDict(), torch.nn.ParameterDict()
-        for name, layer in by_layer(params).items():
-            for depth, kernel in enumerate(map(torch.tensor, layer["kernel"])):
-                layout = torch.channels_last if kernel.ndim == 4 else torch.contiguous_format
-                self.kernels[f"{name}_{depth}"] = kernel.contiguous(memory_format=layout)
-                self.biases[f"{name}_{depth}"] = torch.tensor(layer["bias"][depth])
+        self.fields, self.weights = config.model.to_dict(), torch.nn.ParameterDict()
+        for name, array in by_name(variables["params"]).items():
+            layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
+            self.weights[name] = torch.tensor(array, device=device).contiguous(memory_format=layout)
+        for name, array in by_name(variables["batch_stats"]).items():
+            if "_std_" in name:
+                name, array = name.replace("_std_", "_variance_"), array**2 - _EPSILON
+            self.register_buffer(name, torch.tensor(array, device=device))
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        trunks = {"recursive": self._recursive, "nin": self._nin, "scratch": self._scratch}
-        x = trunks[self.fields["name"]](images)
-        for name in ("embedding_0", "head_0") if self.fields["embedding"] else ("head_0",):
-            x = functional.linear(x, self.kernels[name], self.biases[name])
+    def forward(self, images: Tensor) -> Tensor:
+        x = getattr(self, f"_{self.fields['name']}")(images)
+        for name in ABOVE_TRUNK if self.fields["embedding"] else ("head",):
+            x = functional.linear(x, *(self.weights[f"{name}_{k}_0"] for k in ("kernel", "bias")))
         return x
 
-    def _conv(self, name: str, x: torch.Tensor, depth: int = 0) -> torch.Tensor:
-        kernel, bias = self.kernels[f"{name}_{depth}"], self.biases[f"{name}_{depth}"]
-        size = kernel.shape[-1]
+    def _conv(self, name: str, x: Tensor, depth: int = 0, stride: int = 1) -> Tensor:
+        kernel, bias = self.weights[f"{name}_kernel_{depth}"], f"{name}_bias_{depth}"
+        size, groups = kernel.shape[-1], x.shape[1] // kernel.shape[1]
         if size % 2 == 0:
             x = functional.pad(x, (0, 1, 0, 1))
-        return functional.conv2d(x, kernel, bias, padding=(size - 1) // 2)
+        offsets = self.weights[bias] if bias in self.weights else None  # noqa: SIM401
+        return functional.conv2d(x, kernel, offsets, stride, (size - 1) // 2, groups=groups)
 
-    def _recursive(self, x: torch.Tensor) -> torch.Tensor:
+    def _norm(self, name: str, x: Tensor, depth: int = 0) -> Tensor:
+        mean, variance = (getattr(self, f"{name}_norm_{k}_{depth}") for k in ("mean", "variance"))
+        scale, bias = (self.weights[f"{name}_norm_{kind}_{depth}"] for kind in ("scale", "bias"))
+        return functional.batch_norm(x, mean, variance, scale, bias, self.training, eps=_EPSILON)
+
+    def _normalised(self, name: str, x: Tensor, stride: int = 1) -> Tensor:
+        return self._norm(name, self._conv(name, x, stride=stride))
+
+    def _recursive(self, x: Tensor) -> Tensor:
         x = functional.max_pool2d(self._conv("stem", x), self.fields["pool_size"]).relu()
         for depth in range(self.fields["layers"]):
             x = self._conv("stack", x, 0 if self.fields["tied"] else depth).relu_()
         x = x.permute(0, 2, 3, 1)
         return (x * x.square().sum(-1, keepdim=True).clamp(min=1e-20).rsqrt()).flatten(1)
 
-    def _nin(self, x: torch.Tensor) -> torch.Tensor:
+    def _nin(self, x: Tensor) -> Tensor:
         for block in nin.BLOCKS:
             for name in block:
                 x = self._conv(name, x).relu_()
@@ -69,53 +84,50 @@ class Peer(torch.nn.Module):
                 x = functional.dropout(x, self.fields["dropout"], self.training)
         return x.mean((2, 3))
 
-    def _scratch(self, x: torch.Tensor) -> torch.Tensor:
+    def _scratch(self, x: Tensor) -> Tensor:
         for name, (_, pool) in scratch.LAYERS.items():
             x = self._conv(name, x)
             x = x.relu_() if pool == 1 else functional.max_pool2d(x, pool).relu()
         return functional.dropout(x.mean((2, 3)), self.fields["dropout"], self.training)
 
+    def _compact(self, x: Tensor) -> Tensor:
+        """Tied, as its recipes have it."""
+        x = self._norm("stem", functional.max_pool2d(self._conv("stem", x), 2)).relu_()
+        for stage, count in enumerate(self.fields["steps"], start=1):
+            x = functional.max_pool2d(x, 2) if stage > 1 else x
+            for step in range(count):
+                x = (x + self._norm(f"stack_stage{stage}", self._conv("stack", x), step)).relu_()
+        return x.mean((2, 3))
 
-def as_tensors(batch: Mapping[str, np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
-    return torch.tensor(batch["image"]).permute(0, 3, 1, 2), torch.tensor(batch["label"]).long()
+    def _small(self, x: Tensor) -> Tensor:
+        for name, (_, pool) in small.LAYERS.items():
+            x = self._conv(name, x)
+            x = self._norm(name, functional.max_pool2d(x, pool) if pool > 1 else x).relu_()
+        return x.mean((2, 3))
 
+    def _mobilenetv3_small(self, x: Tensor) -> Tensor:
+        x = functional.hardswish(self._normalised("stem", x, 2))
+        for name, block in mobilenet_v3.BLOCKS.items():
+            activate = functional.hardswish if block.hard_swish else torch.relu_
+            z = activate(self._normalised(f"{name}_expand", x)) if block.expanded else x
+            z = activate(self._normalised(f"{name}_depthwise", z, block.stride))
+            if block.squeezed:
+                few = self._conv(f"{name}_squeeze", z.mean((2, 3), keepdim=True)).relu_()
+                z = z * functional.hardsigmoid(self._conv(f"{name}_excite", few))
+            z = self._normalised(f"{name}_project", z)
+            x = x + z if block.stride == 1 and block.maps == x.shape[1] else z
+        return functional.hardswish(self._normalised("last", x)).mean((2, 3))
 
-def train_step(
-    config: ConfigDict, peer: Peer, batch: Mapping[str, np.ndarray], compiled: bool
-) -> Callable[[], None]:
-    """One step of SGD with momentum, clipping, and weight decay on kernels."""
-    train, (images, labels) = config.train, as_tensors(batch)
-    groups: list[dict[str, Any]] = [
-        {"params": peer.kernels.values(), "weight_decay": train.weight_decay},
-        {"params": peer.biases.values()},
-    ]
-    optimizer = torch.optim.SGD(groups, train.learning_rate, train.momentum, fused=True)
-
-    def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return functional.cross_entropy(peer(images), labels)
-
-    objective = torch.compile(loss, dynamic=False, fullgraph=True) if compiled else loss
-
-    def step() -> None:
-        optimizer.zero_grad()
-        objective(images, labels).backward()
-        if train.clip_norm:
-            torch.nn.utils.clip_grad_norm_(peer.parameters(), train.clip_norm, foreach=True)
-        optimizer.step()
-
-    return step
-
-
-def inference(peer: Peer, batch: Mapping[str, np.ndarray], compiled: bool) -> Callable[[], object]:
-    images, _ = as_tensors(batch)
-    forward = torch.compile(peer.eval(), dynamic=False, fullgraph=True) if compiled else peer.eval()
-    return torch.no_grad()(lambda: forward(images))
-
-
-def peak_bytes(run: Callable[[], object]) -> int:
-    """The most memory that tensors made during one call hold at a time."""
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        run()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return int(np.cumsum([0] + [event.nbytes() for event in events]).max())
+    def _mobilenetv4_conv_small(self, x: Tensor) -> Tensor:
+        x = self._normalised("stem", x, 2).relu_()
+        for stage in range(len(mobilenet_v4.EARLY_STAGES)):
+            x = self._normalised(f"block{stage}0", x, 2).relu_()
+            x = self._normalised(f"block{stage}1", x).relu_()
+        for name, block in mobilenet_v4.BLOCKS.items():
+            z = self._normalised(f"{name}_first", x) if block.first_size else x
+            z = self._normalised(f"{name}_expand", z).relu_()
+            if block.size:
+                z = self._normalised(f"{name}_depthwise", z, block.stride).relu_()
+            z = self._normalised(f"{name}_project", z)
+            x = x + z if block.stride == 1 else z
+        return self._normalised("last", x).relu_().mean((2, 3))

@@ -11,23 +11,26 @@ from jax.sharding import NamedSharding, PartitionSpec
 import multiverse_jax as mv
 from benchmarks.cases import TOTAL_STEPS, Case
 from multiverse_jax.devices import batch_mesh, replicated
+from multiverse_jax.inference.forward import over_devices
 from multiverse_jax.layers.batch import BATCH_AXIS
-from multiverse_jax.training.step import STACKED, on_mesh
+from multiverse_jax.training.step import STACKED, on_mesh, steps_per_call
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """`run` returns when its work is done. Memory counts temporaries, not weights or the batch."""
+    """`run` does `batches` batches and waits. Memory counts temporaries, not weights or images."""
 
     run: Callable[[], object]
     compile_seconds: float
     peak_bytes: int
+    batches: int = 1
 
 
 def train_step(case: Case) -> Program:
     mesh = batch_mesh(case.config.train.batch_size, jax.devices())
     state = jax.device_put(case.state, replicated(mesh), may_alias=False)
-    stacked = {name: array[None] for name, array in case.batch().items()}
+    count = steps_per_call(jax.default_backend())
+    stacked = {name: array[None].repeat(count, 0) for name, array in case.batch().items()}
     batches = jax.device_put(stacked, NamedSharding(mesh, STACKED))
     step = on_mesh(mv.make_train_step(case.config, case.model, TOTAL_STEPS), mesh)
     compiled, seconds, memory = _compile(step, state, batches)
@@ -36,17 +39,15 @@ def train_step(case: Case) -> Program:
         nonlocal state
         state, _ = jax.block_until_ready(compiled(state, batches))
 
-    return Program(run, seconds, memory * mesh.size)
+    return Program(run, seconds, memory * mesh.size, count)
 
 
 def inference(case: Case) -> Program:
     mesh, split = batch_mesh(case.config.train.batch_size, jax.devices()), PartitionSpec(BATCH_AXIS)
     variables = jax.device_put(case.state.variables, replicated(mesh))
     images = jax.device_put(case.batch()["image"], NamedSharding(mesh, split))
-    forward = jax.shard_map(
-        case.model.apply, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split
-    )
-    compiled, seconds, memory = _compile(jax.jit(forward), variables, images)
+    forward = over_devices(case.model.apply, mesh, (PartitionSpec(), split), split, True)
+    compiled, seconds, memory = _compile(forward, variables, images)
     return Program(
         lambda: compiled(variables, images).block_until_ready(), seconds, memory * mesh.size
     )

@@ -1,4 +1,4 @@
-"""Times training and inference on the CPU against the same networks in PyTorch.
+"""Times training and inference against the same networks in PyTorch and onnxruntime.
 
 python -m benchmarks.speed --parts train --networks recursive --shapes 48x3 71x5 --json speed.json
 """
@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,64 +18,87 @@ import torch
 
 from benchmarks import cases
 from benchmarks.agreement import check_agreement
-from benchmarks.comparisons import Method, against_pytorch, cost_of_change, matrix_product_rate
+from benchmarks.comparisons import (
+    Method,
+    Row,
+    against_onnxruntime,
+    against_pytorch,
+    cost_of_change,
+    matrix_product_rate,
+)
+from benchmarks.peer_programs import use_tf32
 from benchmarks.tables import markdown
 from multiverse_jax.cli import flags, runtime
 from multiverse_jax.rules import whole
 
-PARTS = ("train", "inference", "copies", "bfloat16")
-NETWORKS = ("recursive", "nin", "scratch")
+PARTS = ("train", "inference", "onnxruntime", "copies", "bfloat16")
+NETWORKS = ("recursive", *cases.NETWORKS)
 SHAPES = ((32, 2), (64, 4), (128, 8), (256, 8))
 
 
 def main() -> None:
     arguments = _parse()
-    jax.config.update("jax_platforms", "cpu")
+    _choose_device(arguments.device)
     runtime.start(arguments)
     # Compile times are those of a first run.
     jax.config.update("jax_enable_compilation_cache", False)
     # XLA flushes denormal numbers too.
     torch.set_flush_denormal(True)
     torch.set_num_threads(_cores())
+    use_tf32(True)
 
     method = Method(arguments.rounds, compile_peer=not arguments.eager)
-    results: dict[str, Any] = {"machine": _machine(), **{part: [] for part in PARTS}}
+    machine = _machine() | {"precision": arguments.precision}
+    results: dict[str, Any] = {"machine": machine, **{part: [] for part in PARTS}}
     for case in _cases(arguments):
         print(f"Timing {case.name}", file=sys.stderr)
-        for part, row in _measure(case, arguments.parts, method).items():
+        for part, row in _measure(case, arguments, method):
             results[part].append(row)
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
     print(markdown(results))
 
 
-def _measure(case: cases.Case, parts: list[str], method: Method) -> dict[str, Any]:
-    rows = {}
+def _choose_device(device: str) -> None:
+    jax.config.update("jax_platforms", "cuda" if device == "gpu" else "cpu")
+    if device == "gpu":
+        # Both frameworks get the first GPU, and JAX must leave PyTorch some of its memory.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.partition(",")[0]
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        if not torch.cuda.is_available():
+            sys.exit("--device=gpu needs an NVIDIA GPU, and PyTorch finds none.")
+        torch.backends.cudnn.benchmark = True
+
+
+def _measure(
+    case: cases.Case, arguments: argparse.Namespace, method: Method
+) -> Iterator[tuple[str, Row]]:
     # Tying changes only the gradient's work, so untied nets are timed in training alone.
-    untied = not case.config.model.get("tied", True)
-    if "train" in parts or "inference" in parts:
-        checked = {"gradient_difference": check_agreement(case)}
-        if "train" in parts:
-            rows["train"] = against_pytorch(case, True, method) | checked
-        if "inference" in parts and not untied:
-            rows["inference"] = against_pytorch(case, False, method) | checked
+    parts = set(arguments.parts) & set(PARTS if case.config.model.get("tied", True) else ["train"])
+    if parts & {"train", "inference"}:
+        checked, timed = (
+            check_agreement(case),
+            case.changed({"train.precision": arguments.precision}),
+        )
+        for part in ("train", "inference"):
+            if part in parts:
+                yield part, against_pytorch(timed, part == "train", method) | checked
+    if "onnxruntime" in parts and arguments.device == "cpu":
+        yield from (("onnxruntime", row) for row in against_onnxruntime(case, method))
     if "copies" in parts and case.name == cases.NIN.name:
-        rows["copies"] = cost_of_change(case, {"multiverse.copies": 5}, method)
-    if "bfloat16" in parts and not untied:
-        rows["bfloat16"] = cost_of_change(case, {"train.precision": "bfloat16"}, method)
-    return rows
+        yield "copies", cost_of_change(case, {"multiverse.copies": 5}, method)
+    if "bfloat16" in parts:
+        yield "bfloat16", cost_of_change(case, {"train.precision": "bfloat16"}, method)
 
 
 def _cases(arguments: argparse.Namespace) -> list[cases.Case]:
-    networks = {
-        "recursive": [
-            cases.recursive(maps, layers, tying == "tied")
-            for maps, layers in arguments.shapes
-            for tying in arguments.tying
-        ],
-        "nin": [cases.NIN],
-        "scratch": [cases.SCRATCH],
-    }
+    networks = {name: [case] for name, case in cases.NETWORKS.items()}
+    networks["recursive"] = [
+        cases.recursive(maps, layers, tying == "tied")
+        for maps, layers in arguments.shapes
+        for tying in arguments.tying
+    ]
     settings = {"train.batch_size": arguments.batch_size} if arguments.batch_size else {}
     return [case.changed(settings) for name in arguments.networks for case in networks[name]]
 
@@ -82,8 +106,9 @@ def _cases(arguments: argparse.Namespace) -> list[cases.Case]:
 def _machine() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    cpu = named[1] if named else platform.machine()
     return {
-        "processor": named[1] if named else platform.machine(),
+        "processor": cpu if jax.default_backend() == "cpu" else jax.devices()[0].device_kind,
         "threads": torch.get_num_threads(),
         "devices": jax.device_count(),
         "jax": jax.__version__,
@@ -114,6 +139,11 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--shapes", nargs="+", type=_shape, default=SHAPES, metavar="MxL")
     parser.add_argument(
         "--tying", nargs="+", choices=("tied", "untied"), default=("tied", "untied")
+    )
+    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
+    both = "of both sides against PyTorch; on a GPU float32 means TF32"
+    parser.add_argument(
+        "--precision", choices=("float32", "bfloat16"), default="float32", help=both
     )
     parser.add_argument("--batch-size", type=_positive, help="instead of each network's own")
     parser.add_argument("--rounds", type=_positive, default=5, help="turns of each contestant")

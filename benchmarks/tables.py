@@ -18,7 +18,8 @@ def markdown(results: Mapping[str, Any]) -> str:
     parts = [
         f"{machine['processor']}, {machine['threads']} threads, JAX {machine['jax']} on "
         f"{machine['devices']} devices, PyTorch {machine['torch']}. Float32 matrix products run at "
-        f"{machine['flops'] / 1e9:.0f} GFLOP/s.",
+        f"{machine['flops'] / 1e9:.0f} GFLOP/s. The comparisons with PyTorch are in "
+        f"{machine['precision']}.",
         _LEGEND,
     ]
     for title, rows in (("Training", results["train"]), ("Inference", results["inference"])):
@@ -27,6 +28,8 @@ def markdown(results: Mapping[str, Any]) -> str:
         if ratios := [row["ratio"] for row in rows if row["trunk"] == "recursive"]:
             mean = statistics.geometric_mean(ratios)
             parts.append(f"Recursive net: geometric mean {mean:.2f}×, lowest {min(ratios):.2f}×.")
+    if rows := results["onnxruntime"]:
+        parts += ["### Prediction from arrays", _table([_onnxruntime_cells(row) for row in rows])]
     if rows := results["copies"] + results["bfloat16"]:
         parts += ["### Cost of a setting", _table([_change_cells(row) for row in rows])]
     return "\n\n".join(parts)
@@ -44,6 +47,16 @@ def _peer_cells(row: Row, flops: float) -> dict[str, str]:
         "Compile, s": f"{seconds['jax']:.1f} / {peer_seconds}",
         "Memory, MB": f"{memory['jax'] / 1e6:.0f} / {memory['peer'] / 1e6:.0f}",
         "JAX's share": f"{rates['jax'] * row['direct_flops_per_image'] / flops:.0%}",
+    }
+
+
+def _onnxruntime_cells(row: Row) -> dict[str, str]:
+    return {
+        "Network": row["name"],
+        "Batch": str(row["batch_size"]),
+        "`Model.predict`": f"{row['images_per_second']['jax']:,.0f}",
+        "onnxruntime": f"{row['images_per_second']['onnxruntime']:,.0f}",
+        "Speed ratio": _ratio(row),
     }
 
 

@@ -33,6 +33,7 @@ def shapes_to_plan(model: ConfigDict, depths: Sequence[int] | None) -> list[Fiel
         if depths:
             raise UserError("The small trunk always has four layers. Leave out --layers.")
         return [{}]
+    deep: list[tuple[Fields, int]]
     if model.name == "recursive":
         deep = [({"layers": depth}, depth) for depth in depths or _RECURSIVE_DEPTHS]
     else:
