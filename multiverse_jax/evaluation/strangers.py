@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from multiverse_jax.evaluation.arrays import as_embeddings, as_groups, blocks, unit_rows
 
 _LEVELS = 127
-_MOST_DIRECTIONS = 16
+MOST_DIRECTIONS = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class KnownRule:
         rows = unit_rows(embeddings) if unit_length else embeddings.astype(np.float64)
         means = class_means(rows, labels)
         rule, gaps = cls.around(means, unit_length), rows - means[as_groups(labels, "labels")]
-        if not (count := min(_MOST_DIRECTIONS, rows.shape[1] // 2, (len(rows) - len(means)) // 4)):
+        if not (count := min(MOST_DIRECTIONS, rows.shape[1] // 2, (len(rows) - len(means)) // 4)):
             return rule
         _, spreads, axes = randomized_svd(gaps, count, random_state=0)
         rest = max(np.square(gaps).sum() - np.square(spreads).sum(), 0) / (rows.shape[1] - count)

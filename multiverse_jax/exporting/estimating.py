@@ -1,6 +1,7 @@
 """What a config's network would cost as an int8 .tflite file, before it is trained."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 
 import jax
@@ -9,6 +10,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.evaluation.strangers import MOST_DIRECTIONS, KnownRule
 from multiverse_jax.exporting import costs
 from multiverse_jax.exporting.balancing import balanced
 from multiverse_jax.exporting.graph import Graph, ordered
@@ -47,9 +49,20 @@ def deployment_costs(
         # A file stores equal scales once, and those of a trained network all differ.
         lows = -np.random.default_rng(0).uniform(1, 9, len(nodes := ordered(in_int8)))
         ranges = {node: (low, 9.0) for node, low in zip(nodes, lows.tolist(), strict=True)}
-        content = serialized(in_int8, scales_of(in_int8, ranges), description(model))
+        rule = _made_up_rule(len(class_names), graph["embeddings"].shape[-1])
+        about = description(dataclasses.replace(model, known_rule=rule))
+        content = serialized(in_int8, scales_of(in_int8, ranges), about)
         figures["file_size"] = len(content)
     return figures
+
+
+def _made_up_rule(classes: int, width: int) -> KnownRule:
+    """As large as the rule for unknown images that training gives a model."""
+    random, count = np.random.default_rng(0), min(MOST_DIRECTIONS, width // 2)
+    centres, directions = (
+        random.integers(-127, 128, (n, width), np.int8) for n in (classes, count)
+    )
+    return KnownRule(centres, random.random(), False, random.random(), directions, random.random())
 
 
 def _made_up_results(graph: Graph) -> Results:

@@ -18,7 +18,7 @@ from multiverse_jax.exporting.checking import results_of
 from multiverse_jax.exporting.program import lowered
 from tests.exporting.networks import varied_images
 from tests.exporting.runtimes import in_litert, in_micro, in_onnxruntime, relative_error
-from tests.inference.random_models import IMAGES, NAMES, TIED, random_model
+from tests.inference.random_models import IMAGES, NAMES, TIED, random_model, with_random_rule
 
 VARIED = varied_images(IMAGES.shape[1:])
 WRITTEN = [suffix for suffix in exporting.FORMATS if suffix != ".h"]
@@ -167,3 +167,14 @@ def test_mobilenetv3_runs_in_every_runtime():
         assert relative_error(runtime(writer.written(graph, {})[0], VARIED)[1], expected) < 1e-3
         _, found = runtime(writer.written(graph, {}, VARIED)[0], VARIED)
         assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
+
+
+def test_tflite_holds_the_arrays_of_the_rule_for_unknown_images_as_bytes(tmp_path):
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+    mv.export(model := with_random_rule(random_model(TIED)), tmp_path / "m.tflite")
+    file = schema.ModelT.InitFromPackedBuf((tmp_path / "m.tflite").read_bytes())
+    held = {each.name.decode(): file.buffers[each.buffer].data.tobytes() for each in file.metadata}
+    rule = json.loads(held["known"])
+    for name in ("centres", "directions"):
+        rule[name] = np.frombuffer(held[f"known_{name}"], np.int8).reshape(-1, 96).tolist()
+    assert rule == model.known_rule.to_json()

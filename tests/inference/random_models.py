@@ -1,8 +1,11 @@
+import dataclasses
+
 import jax
 import numpy as np
 
 import multiverse_jax as mv
 from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.evaluation.strangers import KnownRule
 from multiverse_jax.models.classifier import variable_shapes
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (7, 16, 18, 3), np.uint8)
@@ -27,3 +30,11 @@ def random_model(settings, standardize="channel"):
     preprocessing = Preprocessing(16, 18, 3, 1.0, standardize, (0.4, 0.5, 0.6), (0.2, 0.3, 0.4))
     variables = random_variables(mv.build_model(config, 3), IMAGES.shape[1:])
     return mv.Model(config, variables, NAMES, preprocessing, threshold=0.25)
+
+
+def with_random_rule(model):
+    """As training leaves a model: with a rule for unknown images."""
+    width, classes = model.params["head"]["kernel"].shape[-2:]
+    embeddings = np.random.default_rng(0).normal(size=(200, width))
+    rule = KnownRule.fit(embeddings, np.arange(200) % classes, unit_length=False)
+    return dataclasses.replace(model, known_rule=rule)

@@ -11,7 +11,7 @@ from multiverse_jax.cli.main import main
 from multiverse_jax.exporting.estimating import deployment_costs
 from multiverse_jax.studies.budgets import last_within
 from tests.exporting.networks import varied_images
-from tests.inference.random_models import random_model
+from tests.inference.random_models import random_model, with_random_rule
 
 pytest.importorskip("ai_edge_litert")
 
@@ -33,7 +33,7 @@ def test_the_search_finds_the_last_that_fits(square, linear, fixed, last, stride
 
 @pytest.mark.parametrize("trunk", ["compact", "small"])
 def test_the_costs_before_training_are_those_of_an_export(tmp_path, trunk):
-    model = random_model({"model.name": trunk, "model.maps": 16})
+    model = with_random_rule(random_model({"model.name": trunk, "model.maps": 16}))
     images = varied_images(model.preprocessing.image_shape)
     figures = mv.export(model, tmp_path / "m.tflite", int8=True, calibration=images).figures
     assert deployment_costs(model.config, model.preprocessing, model.class_names) == {

@@ -16,7 +16,7 @@ _PIXELS = Scale(1, 0)
 
 
 def serialized(graph: Graph, scales: Mapping[Node, Scale], about: Mapping[str, Any]) -> bytes:
-    """Nodes that have no scale are float. `about` becomes the metadata, with values as JSON."""
+    """Nodes that have no scale are float. `about` becomes the metadata."""
     file, names = _File(scales), {node: name for name, node in graph.items()}
     for node in ordered(graph):
         file.add(node, "images" if node.op == "input" else names.get(node))
@@ -28,10 +28,7 @@ def serialized(graph: Graph, scales: Mapping[Node, Scale], about: Mapping[str, A
         signatureKey="serving_default",
     )
     main = schema.SubGraphT(file.tensors, [images], list(outputs.values()), file.operators, "main")
-    metadata = [
-        schema.MetadataT(name, file.buffer(np.frombuffer(json.dumps(value).encode(), np.uint8)))
-        for name, value in about.items()
-    ]
+    metadata = [schema.MetadataT(name, file.buffer(x)) for name, x in _metadata(about).items()]
     model = schema.ModelT(
         version=3,
         operatorCodes=[
@@ -48,6 +45,15 @@ def serialized(graph: Graph, scales: Mapping[Node, Scale], about: Mapping[str, A
     builder = _Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
+
+
+def _metadata(about: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """JSON, but for the rule's arrays, which as text would be a sixth of a small model's file."""
+    texts, arrays = dict(about), {}
+    if "known" in about:
+        texts["known"] = rule = dict(about["known"])
+        arrays = {f"known_{n}": np.array(rule.pop(n), np.int8) for n in ("centres", "directions")}
+    return {n: np.frombuffer(json.dumps(x).encode(), np.uint8) for n, x in texts.items()} | arrays
 
 
 class _Builder(flatbuffers.Builder):
