@@ -5,7 +5,7 @@ from pathlib import Path
 
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.runs import RunFolder
-from multiverse_jax.storage import AnyPath, user_path
+from multiverse_jax.storage import AnyPath, is_present, user_path
 
 
 def checked_output(
@@ -29,7 +29,7 @@ def checked_output(
     with explain_os_errors(f"write {file}", "Give another output."):
         if file.is_dir():
             raise UserError(f"The output must name a file, and {file} is a folder.")
-        exists, sources = file.exists(), (user_path(source) for source in inputs)
+        exists, sources = is_present(file), (user_path(source) for source in inputs)
         if exists and any(source.exists() and source.samefile(file) for source in sources):
             raise UserError(f"{file} is the model itself, or another input. Give another output.")
         if owner := _owner(file.resolve()) or _owner(file.parent.resolve() / file.name):

@@ -22,6 +22,7 @@ from multiverse_jax.errors import DivergedError, UserError, explain_os_errors, r
 from multiverse_jax.storage import (
     DISK_REMEDY,
     exclusive,
+    is_present,
     read_json,
     user_path,
     write_atomically,
@@ -103,7 +104,7 @@ class RunFolder:
     def check(self, identity: Identity) -> None:
         """Refuses a folder that holds another run, or other files that this run would replace."""
         with explain_os_errors(f"use {self.path}", "Give another --workdir."):
-            own = [path for path in self.contents if path.exists()]
+            own = [path for path in self.contents if is_present(path)]
         if self.identity_file not in own:
             if own:
                 raise UserError(

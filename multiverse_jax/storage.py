@@ -109,6 +109,15 @@ def digest_arrays(arrays: Mapping[str, "np.ndarray"], header: str = "") -> str:
     return digest.hexdigest()
 
 
+def is_present(path: Path) -> bool:
+    """Raises if the path cannot be looked up, which `Path.exists` hides from Python 3.14 on."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. `Path.expanduser` raises on `~photos`, which is merely a wrong path."""
     if not isinstance(path, str | os.PathLike):
