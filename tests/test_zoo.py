@@ -41,13 +41,25 @@ LOG_PROBABILITIES = {
         -2.411,
         -0.946,
     ],
+    "omniglot_embedding": [
+        -22.747,
+        -10.228,
+        -16.73,
+        -22.61,
+        -37.791,
+        -7.083,
+        -17.519,
+        -17.411,
+        -22.579,
+        -7.402,
+    ],
     "svhn_compact": [-2.594, -3.841, -2.337, -1.953, -2.576, -2.15, -2.479, -4.18, -1.358, -2.149],
 }
 
 
 def test_the_zoo_is_small_and_every_model_is_checked_here():
     assert zoo.cards().keys() == LOG_PROBABILITIES.keys()
-    assert sum(zoo.find(name).stat().st_size for name in zoo.cards()) <= 6e6
+    assert sum(zoo.find(name).stat().st_size for name in zoo.cards()) <= 7e6
 
 
 @pytest.mark.parametrize("name", LOG_PROBABILITIES)
