@@ -118,7 +118,7 @@ def _strangers(strangers: Images, examples: Sequence[Images]) -> Sequence[Images
         raise UserError(f"Some strangers are examples too: {listed(both, 3)}. Keep them apart.")
     if len(items) > MOST_STRANGERS:
         rows = random.Random(0).sample(range(len(items)), MOST_STRANGERS)
-        return np.asarray(items)[rows] if hasattr(items, "shape") else [items[n] for n in rows]
+        items = np.asarray(items)[rows] if hasattr(items, "shape") else [items[n] for n in rows]
     return items
 
 

@@ -59,8 +59,10 @@ def cached_embeddings(
             yield some, embeddings
 
         if len(missing := np.flatnonzero(found < 0)):
-            for batch in reader.outputs([files[n] for n in missing], may_all_fail=len(places) > 0):
-                some = missing[batch.rows]
+            for batch in reader.outputs(
+                [files[n] for n in missing.tolist()], may_all_fail=len(places) > 0
+            ):
+                some = missing.take(batch.rows)
                 # A file that changed meanwhile must not lend its embedding to the old content.
                 same = [_content(files[n]) == contents[n] for n in some]
                 records.add([stamps[n] + contents[n] for n in some[same]], batch.embeddings[same])
@@ -125,7 +127,8 @@ def _index(stored: np.ndarray) -> tuple[dict[bytes, int], dict[bytes, int]]:
 
 
 def _checksums(records: np.ndarray) -> list[int]:
-    return [zlib.crc32(row[:-4]) for row in records.view(np.uint8).reshape(len(records), -1)]
+    content, size = records.tobytes(), records.dtype.itemsize
+    return [zlib.crc32(content[at : at + size - 4]) for at in range(0, len(content), size)]
 
 
 def _stamp(file: str) -> bytes:

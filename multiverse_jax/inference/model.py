@@ -144,7 +144,7 @@ class Model:
 
     def with_other_embedding(self, **changes: Any) -> "Model":
         """With these attributes replaced, and without all that was measured on its embeddings."""
-        measured = dict.fromkeys(("threshold", "result", "known_rule", "enrolment"))
+        measured: dict[str, Any] = dict.fromkeys(("threshold", "result", "known_rule", "enrolment"))
         return dataclasses.replace(self, **measured | changes)
 
     def averaged(self) -> "Model":
