@@ -15,6 +15,7 @@ from tests.released.interface import interface
 from tests.tiny import at_step
 
 RELEASES = ["0.1.0"]
+REQUIRED = r"command (\w+) needs(.*)"
 
 
 @pytest.fixture(params=RELEASES)
@@ -29,11 +30,18 @@ def assert_gives_the_recorded_outputs(model, tolerance):
     np.testing.assert_allclose(model.embed(images), outputs["embed"], atol=tolerance)
 
 
+def required_flags(lines):
+    matches = filter(None, (re.match(REQUIRED, line) for line in lines))
+    return {match[1]: re.findall(r"\w+", match[2]) for match in matches}
+
+
 def test_no_name_argument_default_or_flag_is_lost(release):
-    lost = set(Path("interface.txt").read_text().splitlines()) - set(now := interface())
+    then, now = Path("interface.txt").read_text().splitlines(), interface()
+    needed, needs = required_flags(then), required_flags(now)
+    assert {line for line in then if not re.match(REQUIRED, line)} - set(now) == set()
     # A flag that was required may become optional, which breaks no call.
-    relaxed = tuple(line for line in now if re.fullmatch(r"command \w+ needs", line))
-    assert {line for line in lost if not line.startswith(relaxed)} == set()
+    for command, flags in needed.items():
+        assert needs[command] == [flag for flag in flags if flag in needs[command]], command
 
 
 def test_a_model_file_opens_whole(release):
