@@ -41,7 +41,7 @@ SLOW = pytest.mark.slow
         (MICRO | COSINE, "channel"),
         pytest.param({"model.name": "mobilenetv4_conv_small"} | COSINE, "channel", marks=SLOW),
         pytest.param({"model.name": "nin"}, "channel", marks=SLOW),
-        pytest.param({"model.name": "scratch"}, "channel", marks=SLOW),
+        pytest.param({"model.name": "scratch"} | COSINE, "channel", marks=SLOW),
         pytest.param({"model.name": "resnet18"}, "channel", marks=SLOW),
     ],
 )
