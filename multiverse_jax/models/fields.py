@@ -27,6 +27,7 @@ _RULES = {
 def trunk_fields(module: type) -> dict[str, Field]:
     """Every argument whose default is a plain value. The others keep their defaults.
 
+    >>> from flax import linen
     >>> class Net(linen.Module):
     ...     width: int = 8
     ...     activation: object = linen.relu

@@ -22,7 +22,11 @@ def classes_section(arrays: Mapping[str, np.ndarray], names: Sequence[str], spli
         # With few images a class, scikit-learn suspects a regression.
         warnings.filterwarnings("ignore", "The number of unique classes")
         precision, recall, f1, sizes = precision_recall_fscore_support(
-            arrays["labels"], arrays["predictions"], labels=present, zero_division=np.nan
+            arrays["labels"],
+            arrays["predictions"],
+            labels=present,
+            average=None,
+            zero_division=np.nan,
         )
     rows = [
         (

@@ -7,8 +7,8 @@ import warnings
 
 import numpy as np
 
-# scikit-learn's C, on standardised embeddings.
-_INVERSE_DECAY = 0.01
+# On standardised embeddings, against a loss that is summed over the images.
+_WEIGHT_DECAY = 100
 # Otherwise a feature that is nearly constant in training would get an enormous weight.
 _LEAST_RELATIVE_SPREAD = 0.1
 
@@ -22,7 +22,9 @@ def fitted_head(
 
     mean, spread = embeddings.mean(axis=0), embeddings.std(axis=0)
     spread = np.maximum(spread, _LEAST_RELATIVE_SPREAD * spread.mean() or 1)
-    regression = LogisticRegression(C=_INVERSE_DECAY, class_weight="balanced" if balanced else None)
+    # Smaller inputs need larger weights, so this sets the decay, whose argument is being renamed.
+    spread = spread * _WEIGHT_DECAY**0.5
+    regression = LogisticRegression(tol=1e-5, class_weight="balanced" if balanced else None)
     with warnings.catch_warnings():
         # It is only a start. With few images a class, scikit-learn also suspects a regression.
         warnings.simplefilter("ignore", ConvergenceWarning)
