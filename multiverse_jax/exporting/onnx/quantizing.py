@@ -54,7 +54,8 @@ def quantized(
                 per_channel=True,
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
-                op_types_to_quantize=_TYPES,
+                # The softmax stays in float, but onnxruntime 1.20 needs its range.
+                op_types_to_quantize=[*_TYPES, "Softmax"],
                 nodes_to_quantize=list(operators),
             )
             return _without_repeats(onnx.load(result))
