@@ -97,10 +97,13 @@ for module, names in ((signal, {NO_SIGNALS}), (os, {NO_CALLS})):
     for name in names:
         delattr(module, name)
 os.kill = lambda *_: os._exit(1)
+os.process_cpu_count = os.cpu_count
 print("As on Windows.", flush=True)
 """
     )
     monkeypatch.syspath_prepend(tmp_path / "site")
+    # From Python 3.13 on, Linux's own version of this calls `sched_getaffinity`.
+    monkeypatch.setattr(os, "process_cpu_count", os.cpu_count, raising=False)
     for module, names in ((signal, NO_SIGNALS), (os, NO_CALLS)):
         for name in names:
             monkeypatch.delattr(module, name)
