@@ -16,7 +16,7 @@ SETTINGS = {
     "model.maps": 64,
     "distill.teacher_config": "photos",
     "train.epochs": 0,
-    "train.budget": 200_000,
+    "train.budget": 150_000,
     "train.batch_size": 0,
     "train.learning_rate": 0.05,
     "train.muon_rate": 0.02,
@@ -31,7 +31,7 @@ VARIANTS = {
         "data.largest_size": 32,
         "model.maps": 40,
         "distill.teacher_config": "photos:small",
-        "train.budget": 40_000,
+        "train.budget": 30_000,
     }
 }
 

@@ -84,10 +84,11 @@ def test_the_list_shows_which_recipes_have_weights(capsys):
     assert "non-commercial" in capsys.readouterr().out
 
 
-def test_the_first_example_of_the_readme(tmp_path, monkeypatch, capsys):
+def test_the_examples_of_the_readme(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Image.fromarray(IMAGE).save("digit.jpg", "PNG")
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], {})
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
+        exec(code, {"__name__": __name__})
     names = mv.load("svhn_compact").class_names
     assert capsys.readouterr().out.strip() == names[np.argmax(LOG_PROBABILITIES["svhn_compact"])]
 
