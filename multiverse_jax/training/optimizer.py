@@ -69,10 +69,8 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
 
     if config.finetune.fixed:
         # Nothing then reads those layers' gradients, so compilation leaves out their backward pass.
-        parts["fixed"], fixed = (
-            optax.set_to_zero(),
-            functools.partial(jax.tree.map_with_path, is_fixed),
-        )
+        parts["fixed"] = optax.set_to_zero()
+        fixed = functools.partial(jax.tree.map_with_path, is_fixed)
         clip = optax.chain(optax.masked(parts["fixed"], fixed), clip)
     if train.muon_rate:
         parts["muon"] = _muon(train, schedule, build_model(config, num_classes=1).trunk)
