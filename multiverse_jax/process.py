@@ -3,7 +3,9 @@
 The library never makes them in a user's process.
 """
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import warnings
@@ -16,6 +18,7 @@ _LARGEST_KEPT_BLOCK = 320_000_000
 
 def start(cpu_devices: int | None = None, cache_dir: str = "") -> None:
     """Must run before JAX does. Settings that the user made in the environment stand."""
+    _collect_garbage_rarely()
     import jax
 
     from multiverse_jax.data.cache import cache_root
@@ -33,6 +36,14 @@ def start(cpu_devices: int | None = None, cache_dir: str = "") -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         # An entry that a full disk cut short costs a compilation, and nothing else.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def _collect_garbage_rarely() -> None:
+    """Importing and tracing make many objects that live on. Looking through them, again and again
+    and once more at the exit, would take a tenth of a short command's time.
+    """
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _keep_freed_memory() -> None:

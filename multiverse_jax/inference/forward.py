@@ -81,6 +81,8 @@ def forward_batches(
 
 def _batch_size(count: int, pixels_each: int) -> int:
     """A power of two, so that few sizes are ever compiled."""
+    if count == 1:
+        return 1
     pixels = 2**17 if jax.default_backend() == "cpu" else 2**20
     most = min(pixels // pixels_each, LARGEST_BATCH)
     return max(_SMALLEST_BATCH, 1 << (min(count, most) - 1).bit_length())

@@ -58,5 +58,7 @@ class BatchNorm(nn.Module):
                 running.value += step.astype(jnp.float32)
         else:
             mean, std = take_copy(means.value, copy), take_copy(stds.value, copy)
-        mean, gain, bias = (jax.lax.broadcast_to_rank(v, x.ndim) for v in (mean, scale / std, bias))
-        return ((values - mean) * gain + bias).astype(x.dtype)
+        # Subtracting the mean from the maps would store them once more for the gradient.
+        gain = scale / std
+        gain, shift = (jax.lax.broadcast_to_rank(v, x.ndim) for v in (gain, bias - mean * gain))
+        return (values * gain + shift).astype(x.dtype)

@@ -6,7 +6,7 @@ import inspect
 import re
 from typing import Any
 
-from flax import nnx
+from flax import linen
 
 from multiverse_jax import rules
 from multiverse_jax.errors import UserError
@@ -27,7 +27,6 @@ _RULES = {
 def trunk_fields(module: type) -> dict[str, Field]:
     """Every argument whose default is a plain value. The others keep their defaults.
 
-    >>> from flax import linen
     >>> class Net(linen.Module):
     ...     width: int = 8
     ...     activation: object = linen.relu
@@ -50,8 +49,8 @@ def trunk_fields(module: type) -> dict[str, Field]:
 
 
 def _arguments(module: type) -> list[inspect.Parameter]:
-    if issubclass(module, nnx.Module):
-        # After `self` and `image_shape`.
+    if not issubclass(module, linen.Module):
+        # An NNX module's, after `self` and `image_shape`.
         arguments = list(inspect.signature(module.__init__).parameters.values())[2:]
         given = {"rngs"}
     else:

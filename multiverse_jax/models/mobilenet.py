@@ -5,9 +5,19 @@ import jax
 import jax.numpy as jnp
 
 from multiverse_jax.layers.batch import BatchNorm
-from multiverse_jax.layers.convolution import convolve_depthwise
+from multiverse_jax.layers.convolution import convolve_depthwise, convolve_halving
 from multiverse_jax.layers.functions import CONV_INIT
 from multiverse_jax.models.trunk import CopyPath, Params, Trunk
+
+
+class HalvingConv(nn.Module):
+    maps: int
+    convolution: str
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", CONV_INIT, (3, 3, x.shape[-1], self.maps), jnp.float32)
+        return convolve_halving(x, kernel.astype(x.dtype), self.convolution)
 
 
 class DepthwiseConv(nn.Module):
@@ -40,10 +50,8 @@ class MobileNet(Trunk):
 
     @nn.nowrap
     def halving(self, name: str, x: jax.Array, maps: int, train: bool) -> jax.Array:
-        layer = nn.Conv(
-            maps, (3, 3), 2, 1, use_bias=False, dtype=x.dtype, kernel_init=CONV_INIT, name=name
-        )
-        return BatchNorm(name=f"{name}_norm")(layer(x), train)
+        x = HalvingConv(maps, self.convolution, name=name)(x)
+        return BatchNorm(name=f"{name}_norm")(x, train)
 
     @nn.nowrap
     def depthwise(self, name: str, x: jax.Array, size: int, stride: int, train: bool) -> jax.Array:

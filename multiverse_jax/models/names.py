@@ -8,11 +8,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from flax import linen, nnx
+from flax import linen
+from flax.core import FrozenDict
 
 from multiverse_jax.errors import UserError, printable
 from multiverse_jax.models import TRUNKS
-from multiverse_jax.models.adapters import adapt
+from multiverse_jax.models.adapters import LinenAdapter
 from multiverse_jax.models.trunk import Trunk
 from multiverse_jax.rules import Rule
 
@@ -35,6 +36,8 @@ def _named(text: str, module: type | None) -> TrunkName:
 def _trunk_name(value: Any) -> str:
     if isinstance(value, TrunkName) or (isinstance(value, str) and value in TRUNKS):
         return value
+    from flax import nnx
+
     if isinstance(value, linen.Module | nnx.Module):
         raise UserError(
             f"Give the class {type(value).__name__}, not an instance of it, and set its fields "
@@ -87,7 +90,12 @@ def make_trunk(name: str, fields: Mapping[str, Any], **shared: Any) -> Trunk:
     """`shared` are the fields of `Trunk` itself."""
     if is_built_in(name):
         return TRUNKS[name](**fields, **shared)
-    return adapt(require_class(name), fields, **shared)
+    module = require_class(name)
+    if issubclass(module, linen.Module):
+        return LinenAdapter(module, FrozenDict(fields), **shared)
+    from multiverse_jax.models.nnx_adapter import NNXAdapter
+
+    return NNXAdapter(module, FrozenDict(fields), **shared)
 
 
 def _is_import_path(text: str) -> bool:

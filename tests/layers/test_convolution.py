@@ -14,15 +14,17 @@ from multiverse_jax import UserError
 from multiverse_jax.layers.convolution import (
     choosing,
     convolve,
+    convolve_halving,
     fastest_path,
     patches,
-    shifted,
+    tiles,
 )
 from multiverse_jax.layers.convolution.chunks import join_batch, split_batch
 from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
-from multiverse_jax.layers.convolution.shifted import shifted_rows
+from multiverse_jax.layers.convolution.tiles import winograd_tiles
 from multiverse_jax.layers.convolution.toom_cook import transforms
+from multiverse_jax.layers.convolution.unfolded import unfolded
 from multiverse_jax.layers.convolution.winograd import winograd
 
 # Each path and the kernel sides that it takes.
@@ -30,12 +32,13 @@ PATHS = {
     direct: range(1, 5),
     pointwise: [1],
     pooled_patches: range(1, 9),
-    shifted_rows: range(1, 6),
+    unfolded: range(1, 6),
     winograd: [3, 5],
+    winograd_tiles: [3, 5],
 }
 each_path = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.__name__)
 each_tuned_path = pytest.mark.parametrize(
-    "path", [pooled_patches, shifted_rows, winograd], ids=lambda path: path.__name__
+    "path", [pooled_patches, unfolded, winograd, winograd_tiles], ids=lambda path: path.__name__
 )
 
 
@@ -45,7 +48,8 @@ def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(patches, "CHUNK_VALUES", 4000)
         patch.setattr(patches, "WINDOWS_PER_PASS", 4)
-        patch.setattr(shifted, "CHUNK_PIXELS", 50)
+        patch.setattr(tiles, "CHUNK_TILES", 15)
+        patch.setattr(sys.modules[unfolded.__module__], "CHUNK_VALUES", 1500)
         patch.setattr(sys.modules[winograd.__module__], "CHUNK_PIXELS", 150)
         yield
     jax.clear_caches()
@@ -88,6 +92,17 @@ def test_outputs_and_gradients_match_at_any_shape(path, seed):
     x, kernel = draw((count, *image, channels), (*sides, channels, maps))
     with jax.enable_x64():
         ours, theirs = (jax.jit(with_gradients(p, pool))(x, kernel) for p in (path, reference))
+    assert_close(ours, theirs, 1e-12)
+
+
+@pytest.mark.parametrize(("side", "channels"), [(3, 3), (3, 5), (7, 2), (1, 4)])
+def test_halving_matches_an_evenly_padded_convolution(side, channels, float64):
+    def halving(convolution):
+        return with_gradients(lambda x, kernel, _: convolve_halving(x, kernel, convolution), 1)
+
+    arrays = draw((5, 9, 12, channels), (side, side, channels, 6))
+    ours, theirs = (jax.jit(halving(name))(*arrays) for name in ("auto", "reference"))
+    assert ours[0].shape == (5, 5, 6, 6)
     assert_close(ours, theirs, 1e-12)
 
 
@@ -163,12 +178,13 @@ def test_chunks_keep_every_image_and_their_limit(count, most):
     ("shape", "kernel_shape", "pool", "expected"),
     [
         ((64, 32, 32, 3), (8, 8, 3, 32), 4, pooled_patches),
-        ((64, 32, 32, 3), (5, 5, 3, 192), 1, shifted_rows),
+        ((64, 32, 32, 3), (5, 5, 3, 192), 1, unfolded),
         ((64, 32, 32, 192), (1, 1, 192, 160), 1, pointwise),
         ((64, 8, 8, 71), (3, 3, 71, 71), 1, winograd),
         ((64, 15, 15, 96), (5, 5, 96, 192), 1, winograd),
-        ((64, 100, 100, 32), (3, 3, 32, 64), 2, shifted_rows),
-        ((64, 100, 100, 1), (3, 3, 1, 32), 1, direct),
+        ((64, 100, 100, 32), (3, 3, 32, 64), 2, winograd_tiles),
+        ((64, 100, 100, 1), (3, 3, 1, 32), 1, unfolded),
+        ((1, 8, 8, 71), (3, 3, 71, 71), 1, direct),
         ((64, 8, 8, 64), (4, 4, 64, 64), 1, direct),
         ((0, 32, 32, 3), (8, 8, 3, 32), 4, reference),
         ((64, 3, 3, 3), (8, 8, 3, 32), 4, reference),

@@ -13,7 +13,8 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.layers.convolution.depthwise import grouped, shifted_maps
 from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
-from multiverse_jax.layers.convolution.shifted import shifted_rows
+from multiverse_jax.layers.convolution.tiles import winograd_tiles
+from multiverse_jax.layers.convolution.unfolded import unfolded
 from multiverse_jax.layers.convolution.winograd import relative_cost, winograd
 from multiverse_jax.layers.pooling import max_pool
 
@@ -46,10 +47,17 @@ def convolve(
     return fastest_path(jax.default_backend(), x.shape, kernel.shape, pool)(x, kernel, pool)
 
 
+def convolve_halving(x: jax.Array, kernel: jax.Array, convolution: str) -> jax.Array:
+    """An evenly padded convolution of (N, H, W, C) with a stride of 2."""
+    margins = tuple((side // 2, side // 2) for side in kernel.shape[:2])
+    return (reference if _is_plain(x, kernel, convolution) else unfolded)(
+        x, kernel, 1, (2, 2), margins
+    )
+
+
 def convolve_depthwise(x: jax.Array, kernel: jax.Array, stride: int, convolution: str) -> jax.Array:
     """An evenly padded convolution of each map of (N, H, W, C) with its own filter."""
-    plain = wants_reference(convolution) or not _can_tune(jax.default_backend(), x.shape)
-    return (grouped if plain else shifted_maps)(x, kernel, stride)
+    return (grouped if _is_plain(x, kernel, convolution) else shifted_maps)(x, kernel, stride)
 
 
 def fastest_path(
@@ -57,21 +65,35 @@ def fastest_path(
 ) -> ConvolutionPath:
     """The path for maps of `shape` on a backend."""
     height, width, channels, _ = kernel_shape
-    if not _can_tune(backend, shape):
-        return reference
-    # The tuned paths also need some output, and count the values of all patches in 32 bits.
-    padded = shape[0] * (shape[1] + height) * (shape[2] + width) * channels
-    if min(shape[1:3]) < pool or not 0 < padded * width < 2**31:
+    if not _can_tune(backend, shape, kernel_shape) or min(shape[1:3]) < pool:
         return reference
     if height == width == 1:
         return pointwise
+    # One image repays neither transforming the kernel nor the time that tracing these paths takes.
+    if shape[0] == 1:
+        return direct
     if channels <= 4 and pool > 1:
         return pooled_patches
-    if height == width and height in (3, 5) and relative_cost(shape, kernel_shape) < 1:
-        return winograd
-    return shifted_rows if shape[1] * shape[2] >= 32 * 32 and channels > 1 else direct
+    if height == width and height in (3, 5):
+        if shape[1] * shape[2] >= 16 * 16 and min(kernel_shape[2:]) >= 32:
+            return winograd_tiles
+        if relative_cost(shape, kernel_shape) < 1:
+            return winograd
+    return unfolded if shape[1] * shape[2] >= 32 * 32 else direct
 
 
-def _can_tune(backend: str, shape: tuple[int, ...]) -> bool:
-    """The tuned paths plan their work from sizes, which an export may leave symbolic."""
-    return backend == "cpu" and all(isinstance(size, int) for size in shape)
+def _is_plain(x: jax.Array, kernel: jax.Array, convolution: str) -> bool:
+    return wants_reference(convolution) or not _can_tune(
+        jax.default_backend(), x.shape, kernel.shape
+    )
+
+
+def _can_tune(backend: str, shape: tuple[int, ...], kernel_shape: tuple[int, ...]) -> bool:
+    """The tuned paths plan their work from sizes, which an export may leave symbolic.
+
+    They also need some output, and count the values of all patches in 32 bits.
+    """
+    if backend != "cpu" or not all(isinstance(size, int) for size in shape):
+        return False
+    (count, height, width, channels), (tall, wide, _, maps) = shape, kernel_shape
+    return 0 < count * (height + tall) * (width + wide) * max(channels * wide, maps) < 2**31

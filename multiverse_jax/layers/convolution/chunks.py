@@ -1,13 +1,20 @@
 """Working through a batch a few images at a time, so that temporaries stay in the CPU's cache."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
 
+def count_chunks(items: int, most: int) -> int:
+    """How many equal chunks of at most `most` hold the items with the fewest places to spare."""
+    fewest = -(-items // max(most, 1))
+    return min(range(fewest, 2 * fewest), key=lambda count: -items % count)
+
+
 def split_batch(x: jax.Array, most: int) -> jax.Array:
     """(N, ...) to (chunks, at most `most`, ...), with the fewest images of zeros at the end."""
-    fewest = -(-len(x) // max(most, 1))
-    chunks = min(range(fewest, 2 * fewest), key=lambda count: -len(x) % count)
+    chunks = count_chunks(len(x), most)
     x = jnp.pad(x, [(0, -len(x) % chunks)] + [(0, 0)] * (x.ndim - 1))
     return x.reshape(chunks, -1, *x.shape[1:])
 
@@ -15,6 +22,41 @@ def split_batch(x: jax.Array, most: int) -> jax.Array:
 def join_batch(chunks: jax.Array, count: int) -> jax.Array:
     """Undoes `split_batch` of `count` images."""
     return chunks.reshape(-1, *chunks.shape[2:])[:count]
+
+
+def unfused(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """`function(*arrays)` in a pass of its own.
+
+    Once XLA has fused a loop with a padding before it or a reshape after it, the loop is no longer
+    vectorised, and is about four times slower. In JAX 0.10 a barrier alone does not prevent that.
+    """
+
+    def never(*arrays: jax.Array) -> jax.Array:
+        return jnp.zeros_like(function(*arrays))
+
+    return jax.lax.cond(jax.lax.optimization_barrier(True), function, never, *arrays)
+
+
+def transposed(x: jax.Array, *axes: int) -> jax.Array:
+    """`x.transpose(axes)`, as an `unfused` copy."""
+    shape = [x.shape[axis] for axis in axes]
+    moved = [axis for axis in axes if x.shape[axis] > 1]
+    if moved == sorted(moved):
+        return x.reshape(shape)
+
+    # With a matrix at both ends, XLA cannot just note a new layout, here or in the gradient.
+    def copy(rows: jax.Array) -> jax.Array:
+        return rows.reshape(x.shape).transpose(axes).reshape(-1, shape[-1])
+
+    return unfused(copy, x.reshape(-1, x.shape[-1])).reshape(shape)
+
+
+def read_runs(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
+    """(len(starts), length): runs of the flattened values, the form that XLA copies fastest."""
+    numbers = jax.lax.GatherDimensionNumbers((1,), (), (0,))
+    return jax.lax.gather(
+        values.ravel(), starts[:, None], numbers, (length,), mode="promise_in_bounds"
+    )
 
 
 def varying_like(value: jax.Array, other: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 
-from multiverse_jax.layers.convolution.chunks import varying_like
+from multiverse_jax.layers.convolution.chunks import unfused, varying_like
 
 
 def grouped(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -37,18 +37,19 @@ def shifted_maps(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    _, height, width, maps = x.shape
+    count, height, width, maps = x.shape
 
-    def one_image(image: jax.Array) -> jax.Array:
+    def add_taps(padded: jax.Array, kernel: jax.Array) -> jax.Array:
         terms = [
-            jax.lax.slice(image, (i, j, 0), (i + height, j + width, maps), (stride, stride, 1))
-            * kernel[i, j][None]
+            jax.lax.slice(
+                padded, (0, i, j, 0), (count, i + height, j + width, maps), (1, stride, stride, 1)
+            )
+            * kernel[i, j][None, None]
             for i, j in itertools.product(range(len(kernel)), repeat=2)
         ]
         return functools.reduce(jnp.add, terms)
 
-    # A loop, so that XLA cannot fuse the padding and the layer below into every term.
-    return jax.lax.map(one_image, _padded(x, kernel))
+    return unfused(add_taps, _padded(x, kernel), kernel)
 
 
 def _backward(
@@ -64,7 +65,7 @@ _convolve.defvjp(lambda x, kernel, stride: (_convolve(x, kernel, stride), (x, ke
 
 def _maps_gradient(gradient: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Pixels at one place in each `stride` × `stride` cell meet the same few taps."""
-    _, height, width, maps = gradient.shape
+    count, height, width, maps = gradient.shape
     side, margin = len(kernel), len(kernel) // 2
 
     def taps(place: int) -> list[tuple[int, int]]:
@@ -72,39 +73,42 @@ def _maps_gradient(gradient: jax.Array, kernel: jax.Array, stride: int) -> jax.A
         reach = place + margin
         return [(i, margin + (reach - i) // stride) for i in range(reach % stride, side, stride)]
 
-    def at_place(padded: jax.Array, row: int, column: int) -> jax.Array:
+    def at_place(padded: jax.Array, kernel: jax.Array, row: int, column: int) -> jax.Array:
         terms = [
-            padded[y : y + height, z : z + width] * kernel[i, j][None]
+            padded[:, y : y + height, z : z + width] * kernel[i, j][None, None]
             for (i, y), (j, z) in itertools.product(taps(row), taps(column))
         ]
         return functools.reduce(jnp.add, terms)
 
-    def one_image(padded: jax.Array) -> jax.Array:
+    def at_every_place(padded: jax.Array, kernel: jax.Array) -> jax.Array:
         places = range(stride)
-        rows = [jnp.stack([at_place(padded, y, z) for z in places], axis=2) for y in places]
-        return jnp.stack(rows, axis=1).reshape(height * stride, width * stride, maps)
+        rows = [jnp.stack([at_place(padded, kernel, y, z) for z in places], 3) for y in places]
+        return jnp.stack(rows, axis=2).reshape(count, height * stride, width * stride, maps)
 
-    return jax.lax.map(one_image, _padded(gradient, kernel))
+    return unfused(at_every_place, _padded(gradient, kernel), kernel)
 
 
 def _kernel_gradient(
     x: jax.Array, gradient: jax.Array, kernel: jax.Array, stride: int
 ) -> jax.Array:
     """The sum of all patches, each scaled by its output's gradient."""
-    side, (_, height, width, _) = len(kernel), gradient.shape
+    side, (count, height, width, maps) = len(kernel), gradient.shape
+    padded = _padded(x, kernel)
+    lines, scales = padded.reshape(-1, *padded.shape[2:]), gradient.reshape(-1, width, maps)
 
-    def add_image(total: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        def add_row(y: jax.Array, total: jax.Array) -> jax.Array:
-            rows, scales = jax.lax.dynamic_slice_in_dim(pair[0], y * stride, side), pair[1][y]
-            # Written out, the sum is one vectorised loop. XLA's reductions over pixels are not.
-            for z in range(width):
-                total += rows[:, z * stride : z * stride + side] * scales[None, z : z + 1]
-            return total
+    def add_patches(total: jax.Array, rows: jax.Array, scales: jax.Array) -> jax.Array:
+        # Written out, the sum is one vectorised loop. XLA's reductions over pixels are not.
+        for z in range(width):
+            total += rows[:, z * stride : z * stride + side] * scales[None, z : z + 1]
+        return total
 
-        return jax.lax.fori_loop(0, height, add_row, total), None
+    def add_row(row: jax.Array, total: jax.Array) -> jax.Array:
+        top = row // height * padded.shape[1] + row % height * stride
+        rows = jax.lax.dynamic_slice_in_dim(lines, top, side)
+        return unfused(add_patches, total, rows, scales[row])
 
-    zeros = varying_like(jnp.zeros((side, side, x.shape[-1]), x.dtype), gradient)
-    return jax.lax.scan(add_image, zeros, (_padded(x, kernel), gradient))[0][:, :, None]
+    zeros = varying_like(jnp.zeros((side, side, maps), x.dtype), gradient)
+    return jax.lax.fori_loop(0, count * height, add_row, zeros)[:, :, None]
 
 
 def _padded(x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -5,13 +5,20 @@ import jax
 
 from multiverse_jax.layers.pooling import max_pool
 
+# Zeros before and after the rows, and before and after the columns.
+Margins = tuple[tuple[int, int], ...]
+
 
 def reference(
-    x: jax.Array, kernel: jax.Array, pool: int, strides: tuple[int, int] = (1, 1)
+    x: jax.Array,
+    kernel: jax.Array,
+    pool: int,
+    strides: tuple[int, int] = (1, 1),
+    margins: Margins | None = None,
 ) -> jax.Array:
     """`lax.conv` and `reduce_window`: the definition, and the path of GPUs and TPUs."""
     y = jax.lax.conv_general_dilated(
-        x, kernel, strides, "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, kernel, strides, margins or "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
     return y if pool == 1 else nn.max_pool(y, (pool, pool), (pool, pool))
 

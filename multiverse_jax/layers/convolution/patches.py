@@ -9,7 +9,13 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from multiverse_jax.layers.convolution.chunks import join_batch, split_batch, varying_like
+from multiverse_jax.layers.convolution.chunks import (
+    join_batch,
+    read_runs,
+    split_batch,
+    unfused,
+    varying_like,
+)
 from multiverse_jax.layers.convolution.direct import reference
 from multiverse_jax.layers.pooling import first_maximum, keep_winners
 
@@ -39,80 +45,76 @@ def _forward(x: jax.Array, kernel: jax.Array, pool: int) -> tuple[jax.Array, tup
     maps = kernel.shape[-1]
     weights = kernel.reshape(-1, maps)
     chunks = split_batch(x, CHUNK_VALUES // (height * width * (len(weights) + maps)))
-    strips = _strips(chunks.reshape(-1, *x.shape[1:]), kernel.shape)
     windows = (chunks.shape[1], height // pool, width // pool)
     row, column, image, y, z = jnp.indices((pool, pool, *windows), sparse=True)
-    starts = _patch_starts(strips, image, y * pool + row, z * pool + column).ravel()
 
-    def pool_chunk(offset: jax.Array) -> tuple[jax.Array, jax.Array]:
-        patches = _read(strips, offset + starts, len(weights))
+    def pool_chunk(images: jax.Array) -> tuple[jax.Array, jax.Array]:
+        strips = _strips(images, kernel.shape)
+        starts = _patch_starts(strips, image, y * pool + row, z * pool + column).ravel()
+        patches = read_runs(strips, starts, len(weights))
         return first_maximum(list((patches @ weights).reshape(pool**2, *windows, maps)))
 
-    offsets = jnp.arange(len(chunks)) * (strips[0].size // len(chunks))
-    pooled, winners = jax.lax.map(pool_chunk, offsets)
-    return join_batch(pooled, count), (x, kernel, strips, join_batch(winners, count))
+    pooled, winners = jax.lax.map(pool_chunk, chunks)
+    return join_batch(pooled, count), (x, kernel, join_batch(winners, count))
 
 
 def _backward(
     pool: int, saved: tuple[jax.Array, ...], gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    x, kernel, strips, winners = saved
+    x, kernel, winners = saved
     # Compilation drops this half when, as in training, nothing asks for the images' gradient.
     _, transposed = jax.vjp(lambda x: keep_winners(reference(x, kernel, 1), winners, pool, pool), x)
-    return transposed(gradient)[0], _kernel_gradient(strips, winners, gradient, kernel, pool)
+    return transposed(gradient)[0], _kernel_gradient(x, winners, gradient, kernel, pool)
 
 
 _pooled.defvjp(_forward, _backward)
 
 
 def _kernel_gradient(
-    strips: jax.Array, winners: jax.Array, gradient: jax.Array, kernel: jax.Array, pool: int
+    x: jax.Array, winners: jax.Array, gradient: jax.Array, kernel: jax.Array, pool: int
 ) -> jax.Array:
     maps = kernel.shape[-1]
     length = kernel.size // maps
     padded_length = length + -length % VECTOR
-    image, y, z, _ = jnp.indices((*winners.shape[:3], 1), sparse=True)
-    winners = winners.astype(image.dtype)
-    starts = _patch_starts(strips, image, y * pool + winners // pool, z * pool + winners % pool)
-    starts, gradient = (
-        split_batch(values.reshape(-1, maps), WINDOWS_PER_PASS) for values in (starts, gradient)
-    )
 
-    def add_windows(index: jax.Array, total: jax.Array) -> jax.Array:
-        # Written out, the sum becomes one vectorised loop that never stores the patches.
-        for start, scale in zip(starts[index], gradient[index], strict=True):
-            total += _read(strips, start, padded_length) * scale[:, None]
-        return total
+    def add_chunk(total: jax.Array, chunk: list[jax.Array]) -> tuple[jax.Array, None]:
+        images, winners, gradient = chunk
+        strips, winners = _strips(images, kernel.shape), winners.astype(jnp.int32)
+        image, y, z, _ = jnp.indices((*winners.shape[:3], 1), sparse=True)
+        row, column = jax.lax.div(winners, jnp.int32(pool)), jax.lax.rem(winners, jnp.int32(pool))
+        starts = _patch_starts(strips, image, y * pool + row, z * pool + column)
+        starts, scales = (
+            split_batch(values.reshape(-1, maps), WINDOWS_PER_PASS) for values in (starts, gradient)
+        )
 
+        def add_windows(index: jax.Array, total: jax.Array) -> jax.Array:
+            # Written out, the sum becomes one vectorised loop that never stores the patches.
+            for start, scale in zip(starts[index], scales[index], strict=True):
+                total += read_runs(strips, start, padded_length) * scale[:, None]
+            return total
+
+        return jax.lax.fori_loop(0, len(starts), add_windows, total), None
+
+    most = CHUNK_VALUES // (x[0].size * kernel.shape[1] + 2 * gradient[0].size)
+    chunks = [split_batch(values, most) for values in (x, winners, gradient)]
     zeros = varying_like(jnp.zeros((maps, padded_length), gradient.dtype), gradient)
-    total = jax.lax.fori_loop(0, len(starts), add_windows, zeros)
-    return total[:, :length].T.reshape(kernel.shape)
+    return jax.lax.scan(add_chunk, zeros, chunks)[0][:, :length].T.reshape(kernel.shape)
 
 
 def _strips(x: jax.Array, kernel_shape: tuple[int, ...]) -> jax.Array:
     """(columns, N, padded H, kernel width × C): upright strips, in which a patch is contiguous."""
     count, _, width, channels = x.shape
     margins = [((size - 1) // 2, size // 2) for size in kernel_shape[:2]]
-    rows = jnp.pad(x, [(0, 0), *margins, (0, 0)])
-    rows = rows.reshape(count, rows.shape[1], -1)
-    length = kernel_shape[1] * channels
+    padded = jnp.pad(x, [(0, 0), *margins, (0, 0)])
+    lines, length = count * padded.shape[1], kernel_shape[1] * channels
     # A last patch that is read in whole vectors runs on into these.
-    spare = -(-VECTOR // (count * rows.shape[1] * length))
-    # A loop, since XLA would fuse the padding into a gather and make it ten times slower.
-    return jax.lax.map(
-        lambda start: jax.lax.dynamic_slice_in_dim(rows, start, length, axis=2),
-        jnp.arange(width + spare) * channels,
-    )
+    spare = -(-VECTOR // (lines * length))
+    column, line = jnp.indices((width + spare, lines), sparse=True)
+    starts = (line * padded.shape[2] + jnp.minimum(column, width - 1)) * channels
+    strips = unfused(functools.partial(read_runs, length=length), padded, starts.ravel())
+    return strips.reshape(width + spare, count, -1, length)
 
 
 def _patch_starts(strips: jax.Array, image: jax.Array, y: jax.Array, z: jax.Array) -> jax.Array:
     _, count, height, length = strips.shape
     return ((z * count + image) * height + y) * length
-
-
-def _read(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
-    """(len(starts), length): runs of the flattened values, the form that XLA copies fastest."""
-    numbers = jax.lax.GatherDimensionNumbers((1,), (), (0,))
-    return jax.lax.gather(
-        values.ravel(), starts[:, None], numbers, (length,), mode="promise_in_bounds"
-    )

@@ -21,21 +21,28 @@ class Transforms(NamedTuple):
     outputs: np.ndarray  # (size, points × tiles)
 
 
+def of_one_tile(outputs: int, taps: int) -> Transforms:
+    """For that many outputs, from the `outputs + taps - 1` values under them."""
+    points = outputs + taps - 1
+    # A correlation is the transpose of a product of polynomials, found by interpolation.
+    interpolate = np.linalg.inv(_evaluate(points, points)).T
+    return Transforms(interpolate, _evaluate(points, taps), _evaluate(points, outputs).T)
+
+
 def transforms(size: int, taps: int) -> Transforms:
     """For a "same" convolution of `size` values. Padding and tiling are part of the matrices."""
     tile = min(TILE, size)
     points, tiles = tile + taps - 1, -(-size // tile)
-    # A correlation is the transpose of a product of polynomials, found by interpolation.
-    interpolate = np.linalg.inv(_evaluate(points, points)).T
+    one = of_one_tile(tile, taps)
     inputs = np.zeros((points, tiles, tiles * tile + taps - 1))
     outputs = np.zeros((tiles * tile, points, tiles))
     for index in range(tiles):
-        inputs[:, index, index * tile : index * tile + points] = interpolate
-        outputs[index * tile : (index + 1) * tile, :, index] = _evaluate(points, tile).T
+        inputs[:, index, index * tile : index * tile + points] = one.inputs
+        outputs[index * tile : (index + 1) * tile, :, index] = one.outputs
     margin = (taps - 1) // 2
     return Transforms(
         inputs[..., margin : margin + size].reshape(-1, size),
-        _evaluate(points, taps),
+        one.kernel,
         outputs[:size].reshape(size, -1),
     )
 

@@ -9,7 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from multiverse_jax.layers.convolution.chunks import join_batch, split_batch, varying_like
+from multiverse_jax.layers.convolution.chunks import (
+    join_batch,
+    split_batch,
+    transposed,
+    varying_like,
+)
 from multiverse_jax.layers.convolution.toom_cook import Transforms, transforms
 from multiverse_jax.layers.pooling import max_pool
 
@@ -60,13 +65,14 @@ def _convolve(x: jax.Array, weights: jax.Array, rows: Transforms, columns: Trans
     # Transforming the input again in the gradient is cheaper than storing it.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def multiply(x: jax.Array, weights: jax.Array) -> jax.Array:
-        v = _transform(rows.inputs, x.transpose(1, 2, 0, 3))
-        v = _transform_each(columns.inputs, v.reshape(points, tiles, width, -1).swapaxes(1, 2))
+        v = _transform(rows.inputs, transposed(x, 1, 2, 0, 3))
+        v = transposed(v.reshape(points, tiles, width, -1), 0, 2, 1, 3)
+        v = _transform_each(columns.inputs, v)
         return v.reshape(len(weights), -1, channels) @ weights
 
     y = _transform_each(columns.outputs, multiply(x, weights).reshape(points, -1))
-    y = _transform(rows.outputs, y.reshape(points, width, tiles, -1).swapaxes(1, 2))
-    return y.reshape(height, width, count, -1).transpose(2, 0, 1, 3)
+    y = _transform(rows.outputs, transposed(y.reshape(points, width, tiles, -1), 0, 2, 1, 3))
+    return transposed(y.reshape(height, width, count, -1), 2, 0, 1, 3)
 
 
 def _transform(matrix: np.ndarray, x: jax.Array) -> jax.Array:
