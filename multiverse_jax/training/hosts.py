@@ -1,7 +1,8 @@
 """Keeping several hosts in step. On one host these cost nothing."""
 
+import contextlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
@@ -16,6 +17,22 @@ T = TypeVar("T")
 def is_primary() -> bool:
     """Whether this is the host that reads and writes the run folder."""
     return jax.process_index() == 0
+
+
+@contextlib.contextmanager
+def compiling_alike() -> Iterator[None]:
+    """Leaves file names and line numbers out of what several hosts compile.
+
+    JAX 0.12 matches the messages of CPU hosts by a fingerprint of their programs, which covers
+    those. Hosts that reach a program by different paths would wait for each other for ever.
+    """
+    option = "jax_traceback_in_locations_limit"
+    frames = jax.config.values[option]
+    jax.config.update(option, 0 if jax.distributed.is_initialized() else frames)
+    try:
+        yield
+    finally:
+        jax.config.update(option, frames)
 
 
 def on_primary(work: Callable[[], T]) -> T:

@@ -41,6 +41,7 @@ class FinishedRun:
     result: dict[str, Any]
 
 
+@hosts.compiling_alike()
 def run(
     config: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None = None
 ) -> FinishedRun:

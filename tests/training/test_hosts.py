@@ -137,10 +137,6 @@ def run_job(run, second_prelude=""):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(
-    jax.__version_info__ >= (0, 11),
-    reason="under JAX 0.12.1 this test's hosts hang in their first all-reduce, cause unknown",
-)
 def test_when_one_host_is_killed_the_other_exits_and_the_job_resumes(tiny_run, new_run):
     (_, message, survivor), (_, _, victim) = run_job(new_run, DIE_AT_STEP_16)
     assert (survivor, victim) == (2, -9)
