@@ -6,10 +6,8 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
 from multiverse_jax.layers.batch import BatchNorm
-from multiverse_jax.layers.convolution import convolve_depthwise
 from multiverse_jax.layers.copies import Copy
 from multiverse_jax.layers.functions import UNROLLED, Weights, conv, take_weights
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
@@ -26,23 +24,17 @@ class _Kernel(nn.Module):
     """Held outside the scans, since each of them also has parameters for every depth."""
 
     maps: int
-    size: int
     copies: int
 
     @nn.compact
     def __call__(self) -> Weights:
-        shape = self.size, self.size, self.maps, self.maps
+        shape = 3, 3, self.maps, self.maps
         return declare_weights(self, UNDER_BATCH_NORM, self.copies, shape)
 
 
 class Step(nn.Module):
-    """Z ← max(0, Z + norm(b + W * Z)), with its own batch norm and a given kernel.
+    """Z ← max(0, Z + norm(b + W * Z)), with its own batch norm and a given kernel."""
 
-    If it is `separable`, W * Z is the given 1×1 kernel over a 3×3 depthwise one of its own. Nothing
-    lies between the two, since a norm and a ReLU there give some maps ranges that ruin int8.
-    """
-
-    separable: bool
     residual: bool
     normalize: bool
     copies: int
@@ -51,11 +43,7 @@ class Step(nn.Module):
 
     @nn.compact
     def __call__(self, z: jax.Array, weights: Weights, copy: Copy) -> tuple[jax.Array, None]:
-        change = z
-        if self.separable:
-            filters = self.param("kernel", UNDER_BATCH_NORM, (3, 3, 1, z.shape[-1]), jnp.float32)
-            change = convolve_depthwise(z, filters.astype(z.dtype), 1, self.convolution)
-        change = conv(change, take_weights(weights, copy), convolution=self.convolution)
+        change = conv(z, take_weights(weights, copy), convolution=self.convolution)
         if self.normalize:
             change = BatchNorm(self.copies, name="norm")(change, self.train, copy)
         return nn.relu(z + change if self.residual else change), None
@@ -69,7 +57,6 @@ def pyramid_stack(
     name: str,
     copies: int,
     copy: Copy,
-    separable: bool = False,
     **step_fields: Any,
 ) -> jax.Array:
     """Takes `steps[i]` steps at each resolution and halves the maps between, in a compact method.
@@ -77,14 +64,14 @@ def pyramid_stack(
     The kernel under `name` has the shapes of a `RecursiveStack`'s, with L the sum of `steps`.
     """
     untied = nn.vmap(_Kernel, in_axes=None, axis_size=sum(steps), **_OWN_VARIABLES)
-    kernel = (_Kernel if tied else untied)(z.shape[-1], 1 if separable else 3, copies, name=name)
+    kernel = (_Kernel if tied else untied)(z.shape[-1], copies, name=name)
     weights, first = kernel(), 0
     for stage, count in enumerate(steps, start=1):
         z = max_pool(z, 2, 2) if stage > 1 else z
         own = weights if tied else jax.tree.map(itemgetter(slice(first, first + count)), weights)
         in_axes = nn.broadcast if tied else 0, nn.broadcast
         scan = nn.scan(Step, in_axes=in_axes, length=count, unroll=UNROLLED, **_OWN_VARIABLES)
-        run = scan(separable=separable, copies=copies, name=f"{name}_stage{stage}", **step_fields)
+        run = scan(copies=copies, name=f"{name}_stage{stage}", **step_fields)
         z, _ = run(z, own, copy)
         first += count
     return z

@@ -13,21 +13,23 @@ from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
 
 
 class MicroNet(Trunk):
-    """Narrow steps of one 3×3 kernel on large maps, then wide steps of one 1×1 kernel on small.
+    """Narrow steps of one 3×3 kernel on large maps, then wide steps of another on small maps.
 
-    The large maps decide the working memory, so there are few of them. The wide steps would decide
-    the size of the file, so each has only a depthwise kernel and a batch norm to itself.
+    The large maps decide the working memory, so there are few of them. The wide kernel decides the
+    size of the file, so all the later steps share it.
 
     Attributes:
-        maps: Of the wide steps. The stem and the early steps have a quarter as many.
-        early_steps: How often the 3×3 kernel is applied, at half the image's resolution.
-        steps: How often the 1×1 kernel is applied at each resolution. The first is a quarter of the
-            image's, and each is half the one before.
-        tied: Whether the steps of each kind share one kernel and bias.
+        maps: Of the wide steps.
+        early_maps: Of the stem and the narrow steps.
+        early_steps: How often the narrow kernel is applied, at half the image's resolution.
+        steps: How often the wide kernel is applied at each resolution. The first is a quarter of
+            the image's, and each is half the one before.
+        tied: Whether the steps of each width share one kernel and bias.
     """
 
-    maps: Annotated[int, rules.SIZE] = 120
-    early_steps: Annotated[int, rules.whole(1, 32)] = 4
+    maps: Annotated[int, rules.SIZE] = 64
+    early_maps: Annotated[int, rules.SIZE] = 32
+    early_steps: Annotated[int, rules.whole(1, 32)] = 3
     steps: Annotated[tuple[int, ...], rules.STEPS] = (4, 2)
     tied: bool = True
 
@@ -44,7 +46,6 @@ class MicroNet(Trunk):
 
     @nn.nowrap
     def kernels_in_order(self, params: Params) -> list[jax.Array]:
-        """Without the depthwise ones, which have no copies."""
         stem, early, widen, stack = (params[name]["kernel"] for name in self.layer_names)
         if self.tied:
             early, stack = [early] * self.early_steps, [stack] * sum(self.steps)
@@ -59,7 +60,7 @@ class MicroNet(Trunk):
             norm = BatchNorm(self.copies.get(name, 1), name=f"{name}_norm")
             return nn.relu(norm(x, train, path.get(name)))
 
-        def stack(name: str, x: jax.Array, steps: tuple[int, ...], separable: bool) -> jax.Array:
+        def stack(name: str, x: jax.Array, steps: tuple[int, ...]) -> jax.Array:
             return pyramid_stack(
                 x,
                 steps,
@@ -67,14 +68,13 @@ class MicroNet(Trunk):
                 name=name,
                 copies=self.copies.get(name, 1),
                 copy=path.get(name),
-                separable=separable,
                 residual=True,
                 normalize=True,
                 convolution=self.convolution,
                 train=train,
             )
 
-        z = halving("stem", images, max(1, self.maps // 4), 3)
-        z = stack("early", z, (self.early_steps,), separable=False)
+        z = halving("stem", images, self.early_maps, 3)
+        z = stack("early", z, (self.early_steps,))
         z = halving("widen", z, self.maps, 1)
-        return stack("stack", z, self.steps, separable=True).mean(axis=(1, 2))
+        return stack("stack", z, self.steps).mean(axis=(1, 2))

@@ -33,15 +33,14 @@ def features_in_training(params, tied):
     for stage, count in enumerate(STEPS, start=1):
         z, own = pool(z) if stage > 1 else z, params[f"stack_stage{stage}"]
         for step in range(count):
-            filtered = equations.convolve(z, own["kernel"][step] * np.eye(z.shape[-1]))
-            change = normalise(convolve(filtered, "stack", depth), own["norm"], step)
+            change = normalise(convolve(z, "stack", depth), own["norm"], step)
             z, depth = np.maximum(0, z + change), depth + 1
     return z.mean(axis=(1, 2))
 
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_features_match_numpy(float64, tied):
-    fields = {"name": "micro", "maps": 8, "early_steps": 2, "steps": STEPS, "tied": tied}
+    fields = dict(name="micro", maps=8, early_maps=3, early_steps=2, steps=STEPS, tied=tied)
     model, random = mv.build_model(mv.make_config({"model": fields}), 3), np.random.default_rng(1)
     shapes = variable_shapes(model, IMAGES.shape[1:])
     drawn = {
