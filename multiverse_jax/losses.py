@@ -5,7 +5,6 @@ A kernel has shape (k, ..., outputs): k copies, each with a column w_j for every
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.copies import Copy, take_copy
@@ -71,6 +70,9 @@ def mean_abs_cosine(kernel: jax.Array) -> jax.Array:
 
 def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
     """(k, N). The dtype says what the labels are, and their shape has to agree."""
+    # Prediction needs the penalty's module, but should not wait for the optimisers to load.
+    import optax
+
     _, count, classes = logits.shape
     if jnp.issubdtype(labels.dtype, jnp.integer) and labels.shape == (count,):
         numbers = jnp.broadcast_to(labels, logits.shape[:2])

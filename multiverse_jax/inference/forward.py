@@ -60,8 +60,9 @@ def forward_batches(
     size = _batch_size(len(inputs), math.prod(inputs.shape[1:-1]))
     mesh = batch_mesh(size, jax.local_devices())
     forward = _jitted(classifier, preprocessing, mesh, method)
-    variables = jax.device_put(variables, replicated(mesh))
-    split = NamedSharding(mesh, PartitionSpec(BATCH_AXIS))
+    # A jitted call places its arguments faster than `device_put`, but does so each time.
+    if len(inputs) > size:
+        variables = jax.device_put(variables, replicated(mesh))
     running: collections.deque = collections.deque()
 
     def finish() -> Any:
@@ -71,8 +72,9 @@ def forward_batches(
     # No images still make one batch, which gives the outputs their shapes.
     for first in range(0, max(len(inputs), 1), size):
         batch = inputs[first : first + size]
-        padded = np.pad(batch, [(0, size - len(batch))] + [(0, 0)] * (batch.ndim - 1))
-        running.append((len(batch), forward(variables, jax.device_put(padded, split), dict(path))))
+        padded = np.zeros((size, *batch.shape[1:]), batch.dtype)
+        padded[: len(batch)] = batch
+        running.append((len(batch), forward(variables, padded, dict(path))))
         if len(running) > 2:
             yield finish()
     while running:

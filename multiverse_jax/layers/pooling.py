@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from multiverse_jax.layers.storing import stored
+
 
 def max_pool(x: jax.Array, window: int, stride: int) -> jax.Array:
     """The maximum of each square window. Sizes round down. Of equal values the first counts."""
@@ -43,7 +45,7 @@ def _max_pool_jvp(
             for y, z in places
         ]
     )
-    return pooled, keep_winners(tangent, winners, window, stride)
+    return stored(pooled), keep_winners(tangent, stored(winners), window, stride)
 
 
 def first_maximum(candidates: list[jax.Array]) -> tuple[jax.Array, jax.Array]:

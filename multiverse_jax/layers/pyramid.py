@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 
 from multiverse_jax.layers.batch import BatchNorm
+from multiverse_jax.layers.convolution import rectify
 from multiverse_jax.layers.copies import Copy
 from multiverse_jax.layers.functions import UNROLLED, Weights, conv, take_weights
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
@@ -46,7 +47,7 @@ class Step(nn.Module):
         change = conv(z, take_weights(weights, copy), convolution=self.convolution)
         if self.normalize:
             change = BatchNorm(self.copies, name="norm")(change, self.train, copy)
-        return nn.relu(z + change if self.residual else change), None
+        return rectify(z + change if self.residual else change, self.convolution), None
 
 
 def pyramid_stack(

@@ -7,6 +7,7 @@ import jax
 
 from multiverse_jax import rules
 from multiverse_jax.layers.batch import BatchNorm
+from multiverse_jax.layers.convolution import rectify
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
 from multiverse_jax.layers.pyramid import pyramid_stack
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
@@ -52,7 +53,7 @@ class CompactNet(Trunk):
         z = self.conv("stem", images, self.maps, 3, path, pool=2, kernel_init=UNDER_BATCH_NORM)
         z = BatchNorm(self.copies.get("stem", 1), name="stem_norm")(z, train, path.get("stem"))
         z = pyramid_stack(
-            nn.relu(z),
+            rectify(z, self.convolution),
             self.steps,
             tied=self.tied,
             name="stack",

@@ -7,6 +7,7 @@ import jax
 
 from multiverse_jax import rules
 from multiverse_jax.layers.batch import BatchNorm
+from multiverse_jax.layers.convolution import rectify
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM
 from multiverse_jax.layers.pyramid import pyramid_stack
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
@@ -58,7 +59,7 @@ class MicroNet(Trunk):
         def halving(name: str, x: jax.Array, maps: int, size: int) -> jax.Array:
             x = self.conv(name, x, maps, size, path, pool=2, kernel_init=UNDER_BATCH_NORM)
             norm = BatchNorm(self.copies.get(name, 1), name=f"{name}_norm")
-            return nn.relu(norm(x, train, path.get(name)))
+            return rectify(norm(x, train, path.get(name)), self.convolution)
 
         def stack(name: str, x: jax.Array, steps: tuple[int, ...]) -> jax.Array:
             return pyramid_stack(

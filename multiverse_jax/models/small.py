@@ -7,6 +7,7 @@ import jax
 
 from multiverse_jax import rules
 from multiverse_jax.layers.batch import BatchNorm
+from multiverse_jax.layers.convolution import rectify
 from multiverse_jax.layers.initializers import AFTER_RELU, FIRST_LAYER, UNDER_BATCH_NORM
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
 
@@ -41,5 +42,5 @@ class SmallConvNet(Trunk):
             if self.normalize:
                 norm = BatchNorm(self.copies.get(name, 1), name=f"{name}_norm")
                 x = norm(x, train, path.get(name))
-            x = nn.relu(x)
+            x = rectify(x, self.convolution)
         return x.mean(axis=(1, 2))

@@ -17,6 +17,7 @@ from multiverse_jax.layers.convolution.tiles import winograd_tiles
 from multiverse_jax.layers.convolution.unfolded import unfolded
 from multiverse_jax.layers.convolution.winograd import relative_cost, winograd
 from multiverse_jax.layers.pooling import max_pool
+from multiverse_jax.layers.storing import stored_relu
 
 ConvolutionPath = Callable[[jax.Array, jax.Array, int], jax.Array]
 
@@ -58,6 +59,12 @@ def convolve_halving(x: jax.Array, kernel: jax.Array, convolution: str) -> jax.A
 def convolve_depthwise(x: jax.Array, kernel: jax.Array, stride: int, convolution: str) -> jax.Array:
     """An evenly padded convolution of each map of (N, H, W, C) with its own filter."""
     return (grouped if _is_plain(x, kernel, convolution) else shifted_maps)(x, kernel, stride)
+
+
+def rectify(x: jax.Array, convolution: str) -> jax.Array:
+    """The ReLU after a batch norm."""
+    is_plain = wants_reference(convolution) or jax.default_backend() != "cpu" or x.shape[0] == 1
+    return jax.nn.relu(x) if is_plain else stored_relu(x)
 
 
 def fastest_path(

@@ -98,12 +98,14 @@ def _tiles(x: jax.Array, rows: jax.Array, taps: tuple[int, ...]) -> jax.Array:
     image, row = jnp.divmod(rows.reshape(1, 1, -1, 1), down)
     y, z = row * TILE + i - taps[0] // 2, column * TILE + j - taps[1] // 2
     inside = (image < count) & (y >= 0) & (y < height) & (z >= 0) & (z < width)
-    starts = jnp.where(inside, ((image * height + y) * width + z) * channels, 0)
+    image, y, z = jnp.minimum(image, count - 1), y.clip(0, height - 1), z.clip(0, width - 1)
+    starts = ((image * height + y) * width + z) * channels
 
     def read(x: jax.Array, starts: jax.Array, inside: jax.Array) -> jax.Array:
-        return jnp.where(inside[:, None], read_runs(x, starts, channels), 0)
+        # With `where`, XLA would store a mask as large as the tiles.
+        return read_runs(x, starts, channels) * inside[:, None]
 
-    return unfused(read, x, starts.ravel(), inside.ravel()).reshape(
+    return unfused(read, x, starts.ravel(), inside.ravel().astype(x.dtype)).reshape(
         -1, len(rows) * across, channels
     )
 
