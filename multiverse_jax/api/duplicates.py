@@ -1,13 +1,14 @@
 """`duplicates`."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from multiverse_jax import rules
 from multiverse_jax.api.delivery import Output, delivery, unless_any_failed
-from multiverse_jax.api.models import AnyModel
+from multiverse_jax.api.models import AnyModel, reading_as
 from multiverse_jax.api.predicting import embedder
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference import duplicates as finding
@@ -26,6 +27,8 @@ def duplicates(
     threshold: float = 0.8,
     likeness: float = 0.9,
     output: Output = None,
+    *,
+    reading: Mapping[str, Any] | None = None,
 ) -> Any:
     """A row for each image that has a near-identical other, with the number of their `group`.
 
@@ -38,10 +41,11 @@ def duplicates(
         threshold: The least cosine of two duplicates' embeddings.
         likeness: The least correlation of the edges in their thumbnails. At 0 that is not checked.
         output: As for `predict`.
+        reading: As for `enroll`.
     """
     threshold = rules.COSINE.checked("threshold", threshold)
     likeness = rules.RATE.checked("likeness", likeness)
-    reader, deliver = embedder(model, "weights"), delivery(output, _COLUMNS)
+    reader, deliver = embedder(reading_as(model, reading), "weights"), delivery(output, _COLUMNS)
     if len(gallery := Gallery(reader, images)) > finding.MOST_IMAGES:
         raise UserError(
             f"duplicates compares up to {finding.MOST_IMAGES:,} images, not {len(gallery):,}. "
@@ -62,7 +66,7 @@ def duplicates(
     groups = finding.groups_of(pairs, len(gallery))
     for number, group in enumerate(groups, 1):
         paths = [names[row] for row in group.tolist()]
-        classes, splits = zip(*map(gallery.place_of, paths), strict=True)
+        classes, splits = zip(*map(gallery.place_of, group.tolist(), paths), strict=True)
         crosses = len(set(classes)) > 1, len(set(splits) - {""}) > 1
         for own in zip(paths, classes, splits, strict=True):
             found.append(dict(zip(_COLUMNS, (number, *own, *crosses), strict=True)))

@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from multiverse_jax import rules
-from multiverse_jax.api.models import AnyModel, as_model
+from multiverse_jax.api.models import AnyModel, reading_as
 from multiverse_jax.api.results import Figures
-from multiverse_jax.config import checked_config
 from multiverse_jax.data.examples import label_names, labelled_examples
 from multiverse_jax.data.sources.named_files import class_name
-from multiverse_jax.data.sources.source import Hints
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.evaluation.arrays import as_finite
-from multiverse_jax.inference.enrolling import MOST_STRANGERS, classes_after, enrolled
+from multiverse_jax.inference.enrolling import (
+    MOST_STRANGERS,
+    classes_after,
+    enrolled,
+    most_confused,
+)
 from multiverse_jax.inference.files import listed_images
 from multiverse_jax.inference.model import Images, Model
 from multiverse_jax.inference.model_file import holds_model, write_model
@@ -29,7 +32,8 @@ from multiverse_jax.storage import AnyPath
 logger = logging.getLogger(__name__)
 
 _RATE = rules.real("a number above 0 and below 1", lambda rate: 0 < rate < 1)
-_READING = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
+# A threshold above this lets in little but copies of the examples.
+_HIGHEST_USEFUL_COSINE = 0.99
 
 
 def enroll(
@@ -39,7 +43,7 @@ def enroll(
     *,
     false_accept_rate: float | None = None,
     strangers: Images | None = None,
-    remove: str | Iterable[str] = (),
+    remove: str | int | Iterable[str | int] = (),
     reading: Mapping[str, Any] | None = None,
     output: AnyPath | None = None,
 ) -> Model:
@@ -63,12 +67,15 @@ def enroll(
             `{"class_depth": 2}`. By default they are the model's.
         output: A `.safetensors` file in which to save the new model.
     """
-    model = _reading_as(as_model(model), reading or {})
+    # The new model keeps these fields, so that `evaluate` reads like data alike.
+    model = reading_as(model, reading)
     file = checked_output(output, [".safetensors"], model.files, holds_model) if output else None
     if (rate := false_accept_rate) is not None:
         rate = _RATE.checked("false_accept_rate", rate)
     examples, classes = _examples(model, images, labels)
-    removed = [class_name(str(name)) for name in ([remove] if isinstance(remove, str) else remove)]
+    if isinstance(remove, str) or not isinstance(remove, Iterable):
+        remove = [remove]
+    removed = [class_name(str(name)) for name in remove]
     names = classes_after(model, classes, removed)
     others = None if strangers is None else _strangers(strangers, examples)
     if (
@@ -86,17 +93,12 @@ def enroll(
     result = Figures(output=str(file)) if file else Figures()
     result.update(classes=len(names), enrolled=len(set(classes)), images=len(classes), **figures)
     _warn_if_unsure(result)
+    if result["threshold"] > _HIGHEST_USEFUL_COSINE:
+        _name_the_lookalikes(new)
     new = dataclasses.replace(new, result=result)
     if file:
         write_model(new, file)
     return new
-
-
-def _reading_as(model: Model, reading: Mapping[str, Any]) -> Model:
-    """The new model keeps these fields, so that `evaluate` reads like data alike."""
-    if unknown := [name for name in reading if name not in _READING]:
-        raise UserError(f"enroll takes the data fields {', '.join(_READING)}, not {unknown[0]}.")
-    return dataclasses.replace(model, config=checked_config(model.config, {"data": reading}))
 
 
 def _examples(model: Model, images: Images, labels: Any) -> tuple[Sequence[Images], list[str]]:
@@ -142,3 +144,14 @@ def _warn_if_unsure(result: Figures) -> None:
             "stranger is of an enrolled class, or use a model that suits these images better.",
             f"{accepted:.0%}",
         )
+
+
+def _name_the_lookalikes(model: Model) -> None:
+    assert model.enrolment
+    rule = model.rule_for("weights")
+    names = [model.class_names[number] for number in most_confused(rule, model.enrolment)]
+    logger.warning(
+        "The threshold is so high that hardly any image will be known, because the model can "
+        "barely tell these apart: %s. Check that they are not the same thing.",
+        listed(names if len(names) > 1 else [*names, "one of the strangers"]),
+    )

@@ -3,12 +3,15 @@
 import contextlib
 import dataclasses
 import os
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.api.results import Figures
 from multiverse_jax.config import checked_config, stored_config
+from multiverse_jax.data.sources.source import Hints
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.locate import open_model
 from multiverse_jax.inference.model import Model
@@ -17,6 +20,8 @@ from multiverse_jax.storage import AnyPath, read_json
 
 # A model, or the run folder, model file or zoo name of one.
 AnyModel = Model | AnyPath
+
+_READING = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
 
 
 def load(path: AnyModel, convolution: str = "auto", trunk: type | str | None = None) -> Model:
@@ -34,6 +39,16 @@ def load(path: AnyModel, convolution: str = "auto", trunk: type | str | None = N
 
 def as_model(model: AnyModel) -> Model:
     return model if isinstance(model, Model) else load(model)
+
+
+def reading_as(model: AnyModel, reading: Mapping[str, Any] | None) -> Model:
+    """The model, with other values of the `data` fields that say how to read a folder or table."""
+    model = as_model(model)
+    if not reading:
+        return model
+    if unknown := [name for name in reading if name not in _READING]:
+        raise UserError(f"The data fields here are {', '.join(_READING)}, not {unknown[0]}.")
+    return dataclasses.replace(model, config=checked_config(model.config, {"data": reading}))
 
 
 def training_data(model: Model) -> ConfigDict:

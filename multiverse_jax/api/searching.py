@@ -1,7 +1,8 @@
 """`search`."""
 
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from multiverse_jax import rules
 from multiverse_jax.api.delivery import Output, delivery, unless_any_failed
-from multiverse_jax.api.models import AnyModel
+from multiverse_jax.api.models import AnyModel, reading_as
 from multiverse_jax.api.predicting import embedder
 from multiverse_jax.data.inputs import as_images
 from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.errors import listed
 from multiverse_jax.evaluation.retrieval import nearest
 from multiverse_jax.inference.files import listed_images, name_of
 from multiverse_jax.inference.gallery import Gallery
@@ -22,6 +24,8 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.lettering import literal
 from multiverse_jax.reporting.neighbours import Tile, contact_sheet
 from multiverse_jax.storage import AnyPath, write_atomically
+
+logger = logging.getLogger(__name__)
 
 _MATCHES = "query", "rank", "path", "cosine"
 _WITH_CLASSES = *_MATCHES, "class"
@@ -41,6 +45,7 @@ def search(
     classes: bool = False,
     exclude_self: bool = False,
     sheet: AnyPath | None = None,
+    reading: Mapping[str, Any] | None = None,
 ) -> Any:
     """For each `query`, the `rank`, `path` and `cosine` of the `top` nearest images of the gallery.
 
@@ -50,10 +55,11 @@ def search(
         classes: Adds each match's `class`, as its folder or its table gives it.
         exclude_self: Leaves out the match that is the query's own file.
         sheet: A `.png` or `.pdf` file in which to draw the first 20 queries, with up to 10 matches.
+        reading: As for `enroll`.
 
     The other arguments are those of `predict`.
     """
-    reader, top = embedder(model, copies), rules.MATCHES.checked("top", top)
+    reader, top = embedder(reading_as(model, reading), copies), rules.MATCHES.checked("top", top)
     deliver = delivery(output, _WITH_CLASSES if classes else _MATCHES, _MATCHES, _WITH_CLASSES)
     picture = checked_output(sheet, (".png", ".pdf"), is_own=figures.is_figure) if sheet else None
     searched, items = Gallery(reader, gallery), listed_images(queries)
@@ -62,6 +68,11 @@ def search(
     )
     rows, cosines = nearest(embeddings, searched.embeddings(), top + bool(exclude_self))
     names = searched.names_of(rows)
+    if searched.file and (exclude_self or picture):
+        _warn_if_missing(names.values())
+
+    def class_of(match: Match) -> str:
+        return searched.place_of(match["row"], match["path"])[0] if classes else ""
 
     def matches_of(number: int) -> list[Match]:
         query = name_of(items, int(asked[number]))
@@ -71,7 +82,7 @@ def search(
             if not (exclude_self and _same(query, names[row], queries is gallery))
         ]
         return [
-            match | {"rank": rank, "class": searched.place_of(match["path"])[0] if classes else ""}
+            match | {"rank": rank, "class": class_of(match)}
             for rank, match in enumerate(found[:top], 1)
         ]
 
@@ -80,6 +91,15 @@ def search(
         _draw(picture, items, searched, drawn)
     matches = (match for number in range(len(asked)) for match in matches_of(number))
     return unless_any_failed(reader, deliver(matches))
+
+
+def _warn_if_missing(names: Iterable[str | int]) -> None:
+    if missing := [name for name in names if isinstance(name, str) and not Path(name).exists()]:
+        logger.warning(
+            "Some matches are not at the paths that `embed` stored, so they cannot be drawn or "
+            "recognised as the query: %s. Search from the folder in which `embed` ran.",
+            listed(missing, 3),
+        )
 
 
 def _same(query: str | int, match: str | int, one_list: bool) -> bool:

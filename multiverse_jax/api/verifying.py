@@ -14,7 +14,7 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.verification import cosine_scores
 from multiverse_jax.inference import scoring
 from multiverse_jax.inference.model import CopyRule, Images, Model
-from multiverse_jax.storage import AnyPath
+from multiverse_jax.storage import AnyPath, user_path
 
 logger = logging.getLogger(__name__)
 
@@ -66,9 +66,10 @@ def verify(
     model = as_model(model)
     config, trained_on = training_data(model), training_hashes(model)
     target = load_target(data, str(pairs), model.preprocessing, config, model.lineage, trained_on)
-    refuse_overlap(
-        model.enrolment.trained_classes if model.enrolment else model.class_names, target
-    )
+    trained = model.enrolment.trained_classes if model.enrolment else model.class_names
+    # A class that was trained as "Latin/a" is "a" when only the folder Latin is given.
+    folder = f"{user_path(data).resolve().name}/" if isinstance(data, str | os.PathLike) else ""
+    refuse_overlap([*trained, *(name.removeprefix(folder) for name in trained)], target)
     figures = Verification(scoring.verify(model, target, copies, None, rate, ways, shots)[0])
     figures.class_names = target.class_names
     return figures

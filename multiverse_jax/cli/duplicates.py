@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         metavar="R",
         help="the least correlation of the edges in their thumbnails, or 0 (default: 0.9)",
     )
+    flags.add_reading(parser, argv)
     rows.add_arguments(parser)
     runtime.add_arguments(parser)
 
@@ -25,4 +26,5 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model, to = inputs.model_from(arguments), rows.destination(arguments)
     options = flags.chosen(arguments, "images threshold likeness")
+    options["reading"] = flags.reading_from(arguments)
     rows.show(arguments, lambda: mv.duplicates(model, **options, output=to))

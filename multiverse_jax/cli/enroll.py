@@ -7,7 +7,6 @@ import multiverse_jax as mv
 from multiverse_jax.cli import flags, inputs, output, runtime
 from multiverse_jax.errors import UserError
 
-_READING = "config.data."
 _SOURCES = {
     "strangers": "on {threshold_samples:,} strangers; it holds for others like them",
     "left-out classes": "by leaving out each of {threshold_samples:,} classes; it holds for "
@@ -22,16 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         "examples",
         nargs="*",
         metavar="EXAMPLES",
-        help="a folder for each class, or anything else that data.path takes. "
-        "--config.data.FIELD=VALUE says how to read it",
+        help="a folder for each class, or anything else that data.path takes",
     )
     add("--label", metavar="NAME", help="the class of all EXAMPLES, which are then any images")
-    add("--strangers", metavar="DIR", help="images of none of the classes, to set the threshold")
+    add("--strangers", action="append", metavar="DIR", help="images of no class; may be repeated")
     add("--false-accept-rate", metavar="RATE", help="of strangers (default: 0.05, or as before)")
     add("--remove", action="append", default=[], metavar="NAME", help="a class; may be repeated")
     add("--output", required=True, metavar="FILE.safetensors", help="the new model")
-    for flag in {word.partition("=")[0] for word in argv if word.startswith(f"--{_READING}")}:
-        add(flag, dest=flag[2:], nargs="?", const=True, help=argparse.SUPPRESS)
+    flags.add_reading(parser, argv)
     runtime.add_arguments(parser)
 
 
@@ -41,8 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         if len(examples) > 1:
             raise UserError("Give one folder or table of classes, or images with --label=NAME.")
         (examples,) = examples
-    given = vars(arguments).items()
-    reading = {name.removeprefix(_READING): v for name, v in given if name.startswith(_READING)}
+    reading = flags.reading_from(arguments)
     options = flags.chosen(arguments, "false_accept_rate strangers remove output")
     model = inputs.model_from(arguments)
     result = mv.enroll(model, examples, arguments.label, reading=reading, **options).result or {}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 _OVERRIDE = "config."
+_READING = "config.data."
 
 
 def taking(rule: Rule, several: bool = False) -> Callable[[str], Any]:
@@ -41,20 +42,33 @@ def add_config(parser: argparse.ArgumentParser, argv: Sequence[str], default: st
         help="a shipped name or a file, with :paper or :small after it for a variant. "
         "--config.FIELD=VALUE overrides a field; `multiverse-jax list --fields` shows them",
     )
-    # Which fields exist depends on the config, so any is accepted here and checked on loading.
-    for flag in {word.partition("=")[0] for word in argv if word.startswith(f"--{_OVERRIDE}")}:
-        parser.add_argument(flag, dest=flag[2:], nargs="?", const=True, help=argparse.SUPPRESS)
+    _add_fields(parser, argv, _OVERRIDE)
+
+
+def add_reading(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
+    parser.epilog = "--config.data.FIELD=VALUE says how to read a folder or a table."
+    _add_fields(parser, argv, _READING)
+
+
+def reading_from(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _fields_from(arguments, _READING)
 
 
 def config_from(arguments: argparse.Namespace) -> "ConfigDict":
     from multiverse_jax.config import checked_config, load_config
 
-    overrides = {
-        name.removeprefix(_OVERRIDE): value
-        for name, value in vars(arguments).items()
-        if name.startswith(_OVERRIDE)
-    }
-    return checked_config(load_config(arguments.config, overrides))
+    return checked_config(load_config(arguments.config, _fields_from(arguments, _OVERRIDE)))
+
+
+def _add_fields(parser: argparse.ArgumentParser, argv: Sequence[str], prefix: str) -> None:
+    """Which fields exist depends on the config, so any is accepted here and checked on loading."""
+    for flag in {word.partition("=")[0] for word in argv if word.startswith(f"--{prefix}")}:
+        parser.add_argument(flag, dest=flag[2:], nargs="?", const=True, help=argparse.SUPPRESS)
+
+
+def _fields_from(arguments: argparse.Namespace, prefix: str) -> dict[str, Any]:
+    given = vars(arguments).items()
+    return {name.removeprefix(prefix): value for name, value in given if name.startswith(prefix)}
 
 
 def add_model(parser: argparse.ArgumentParser, layers: bool = True) -> None:

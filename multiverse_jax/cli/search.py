@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     add("--classes", action="store_true", help="add the column class, from the match's folder")
     add("--exclude-self", action="store_true", help="leave out the query's own file")
     add("--sheet", metavar="FILE.png", help="draw the first queries beside their matches")
+    flags.add_reading(parser, argv)
     rows.add_arguments(parser)
     runtime.add_arguments(parser)
 
@@ -24,4 +25,5 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model, to = inputs.model_from(arguments), rows.destination(arguments)
     options = flags.chosen(arguments, "queries gallery top copies classes exclude_self sheet")
+    options["reading"] = flags.reading_from(arguments)
     rows.show(arguments, lambda: mv.search(model, **options, output=to))

@@ -22,10 +22,14 @@ def labelled_examples(data: Any, config: ConfigDict) -> tuple[list[Any], list[st
         raise UserError("These images need their classes: give `labels`, with one for each image.")
     try:
         source = locate(data, config)
-    except UserError:
-        if not isinstance(data, Mapping) and (images := _lone_class(user_path(data).absolute())):
-            return images, [class_name(Path(images[0]).parent.name)] * len(images)
-        raise
+    except UserError as error:
+        if isinstance(data, Mapping):
+            raise
+        if not (images := _all_in_one_folder(path := user_path(data).absolute())):
+            raise
+        if (folder := Path(images[0]).parent) == path:
+            raise UserError(f"{error} If they are all of one class, give --label=NAME.") from error
+        return images, [class_name(folder.name)] * len(images)
     part = source.listing.parts.get("train") or evaluation_part(source)
     names = source.listing.class_names
     return [part.images[row] for row in part.rows.tolist()], [names[n] for n in part.labels]
@@ -44,12 +48,12 @@ def label_names(labels: Any, count: int) -> list[str]:
     return [class_name(str(label)) for label in labels]
 
 
-def _lone_class(path: Path) -> list[str]:
-    """The images of a folder that holds just one class folder, which is too few for training."""
+def _all_in_one_folder(path: Path) -> list[str]:
+    """The images below a folder if they make just one class, which is too few for training."""
     if not path.is_dir():
         return []
     with explain_os_errors(f"read {path}", "Check the path and its permissions."):
         images = walk(path, left_out := LeftOut())
     folders = {Path(image).parent for image in images}
     has_tables = any(p.lower().endswith((".csv", ".tsv")) for ps in left_out.values() for p in ps)
-    return images if len(folders) == 1 and path not in folders and not has_tables else []
+    return images if len(folders) == 1 and not has_tables else []

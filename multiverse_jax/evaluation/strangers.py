@@ -103,18 +103,19 @@ def class_means(embeddings: ArrayLike, labels: ArrayLike) -> np.ndarray:
     return sums / np.bincount(classes)[:, None]
 
 
-def radius_admitting(distances: np.ndarray, rate: float) -> tuple[float, float]:
+def radius_admitting(distances: np.ndarray, rate: float, repeats: int = 1) -> tuple[float, float]:
     """The radius within which `rate` of further such distances will fall, and the rate it gives.
 
     A further distance is as likely to take any of the n + 1 places among n known ones, so it falls
     below the k-th of them k times in n + 1. That rate is at most the one asked for, unless n is
-    too small even for k = 1.
+    too small even for the first place. If the small distances each occur `repeats` times, k is a
+    multiple of that.
 
     >>> radius_admitting(np.arange(1.0, 100), 0.05), radius_admitting(np.arange(1.0, 4), 0.05)
     ((5.0, 0.05), (1.0, 0.25))
     """
     count = len(distances)
-    place = min(max(math.floor(rate * (count + 1) + 1e-9), 1), count)
+    place = min(repeats * max(math.floor(rate * (count + 1) / repeats + 1e-9), 1), count)
     return float(np.sort(distances)[place - 1]), place / (count + 1)
 
 

@@ -103,12 +103,16 @@ def _calibrated(rule: KnownRule, memory: Enrolment) -> tuple[KnownRule, dict[str
     if samples := len(memory.strangers):
         radius, expected = radius_admitting(rule.distances(memory.strangers), rate)
     else:
-        rows = np.random.RandomState(0).permutation(len(memory.labels))[:MOST_STRANGERS]
+        rows = _sampled_rows(memory)
         distances = rule.distances(memory.examples[rows], without=memory.labels[rows])
-        # These meet one class fewer than a stranger will, and each class is a chance to get in.
-        share = (classes - 1) / classes
-        radius, expected = radius_admitting(distances, 1 - (1 - rate) ** share)
-        expected = 1 - (1 - expected) ** (1 / share)
+        if len(memory.labels) < 2 * classes:
+            # A lone example is its class's centre, so each close pair is met from both ends.
+            radius, expected = radius_admitting(distances, rate, repeats=2)
+        else:
+            # These meet one class fewer than a stranger will, and each class is a chance to get in.
+            share = (classes - 1) / classes
+            radius, expected = radius_admitting(distances, 1 - (1 - rate) ** share)
+            expected = 1 - (1 - expected) ** (1 / share)
         # Images of one class are far from independent.
         samples = len(np.unique(memory.labels[rows]))
     return dataclasses.replace(rule, radius=radius), {
@@ -119,6 +123,23 @@ def _calibrated(rule: KnownRule, memory: Enrolment) -> tuple[KnownRule, dict[str
         "expected_false_accept_rate": expected,
         "false_accept_interval": list(rate_interval(expected, samples)),
     }
+
+
+def most_confused(rule: KnownRule, memory: Enrolment) -> list[int]:
+    """The class that a stranger comes nearest to or, without strangers, the two nearest classes."""
+    if len(memory.strangers):
+        probe, own = memory.strangers[rule.distances(memory.strangers).argmin()], []
+    else:
+        rows = _sampled_rows(memory)
+        row = rows[rule.distances(memory.examples[rows], without=memory.labels[rows]).argmin()]
+        probe, own = memory.examples[row], [int(memory.labels[row])]
+    cosines = unit_rows(rule.centres) @ probe
+    cosines[own] = -np.inf
+    return sorted([*own, int(cosines.argmax())])
+
+
+def _sampled_rows(memory: Enrolment) -> np.ndarray:
+    return np.random.RandomState(0).permutation(len(memory.labels))[:MOST_STRANGERS]
 
 
 def _accepted_when_left_out(units: np.ndarray, classes: np.ndarray, radius: float) -> float | None:
@@ -140,6 +161,7 @@ def _with_head(
         "data.target_classes": (),
         "data.tuning_classes": (),
         "data.orientations": 1,
+        "finetune.fit_head": False,
     }
     params = {**model.params, "head": {"kernel": centres.T[None]}}
     return dataclasses.replace(

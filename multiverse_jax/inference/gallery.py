@@ -3,7 +3,7 @@
 import functools
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -26,6 +26,9 @@ logger = logging.getLogger(__name__)
 # The most of a file's images that are embedded again, if it does not name its model.
 _CHECKED = 3
 
+# A class and a split. Either may be empty.
+Place = tuple[str, str]
+
 
 class Gallery:
     """Any images, a table of them, or `embed`'s file. An image is known by its row."""
@@ -41,8 +44,10 @@ class Gallery:
         self.items: Any = ()
         if self.file:
             self._refuse_another_model(self.file)
+        elif self.is_table:
+            self.items = [path for path, _ in self._listed]
         else:
-            self.items = list(self._table()) if self.is_table else listed_images(given)
+            self.items = _each_file_once(listed_images(given))
 
     def __len__(self) -> int:
         return self.file.count if self.file else len(self.items)
@@ -68,8 +73,10 @@ class Gallery:
             return name if isinstance(name, str) else None
         return self.items[row]
 
-    def place_of(self, name: str | int) -> tuple[str, str]:
+    def place_of(self, row: int, name: str | int) -> Place:
         """An image's class and split as training would read them, or else as its folders say."""
+        if self.is_table:
+            return self._listed[row][1]
         if isinstance(name, int):
             return "", ""
         path = os.path.abspath(name)  # noqa: PTH100  (which also drops any "..")
@@ -85,22 +92,25 @@ class Gallery:
         return embedding_digest(self.reader.model, self.reader.copies)
 
     @functools.cached_property
-    def _places(self) -> dict[str, tuple[str, str]]:
+    def _places(self) -> dict[str, Place]:
         try:
-            return self._table() if self.path and not self.file else {}
+            return dict(self._listed) if self.path and not self.file else {}
         except UserError:  # Not a data set, which a gallery need not be.
             return {}
 
-    def _table(self) -> dict[str, tuple[str, str]]:
+    @functools.cached_property
+    def _listed(self) -> list[tuple[str, Place]]:
+        """A table may give one file several classes or splits, and then it is here for each."""
         listing = locate(self.given, self.reader.model.config.data).listing
-        return {
-            os.path.normpath(str(part.images[row])): (
-                listing.class_names[label],
-                split if len(listing.parts) > 1 else "",
+        rows = (
+            (
+                os.path.normpath(str(part.images[row])),
+                (listing.class_names[label], split if len(listing.parts) > 1 else ""),
             )
             for split, part in listing.parts.items()
             for row, label in zip(part.rows.tolist(), part.labels.tolist(), strict=True)
-        }
+        )
+        return list(dict.fromkeys(rows))
 
     def _refuse_another_model(self, file: EmbeddingFile) -> None:
         same = file.width == self.reader.model.embedding_size and (
@@ -125,3 +135,10 @@ class Gallery:
         return bool(
             (np.linalg.norm(unit_rows(found) - unit_rows(stored[rows]), axis=1) < 0.01).any()
         )
+
+
+def _each_file_once(items: Sequence[Images]) -> Sequence[Images]:
+    """Folders that overlap must not make a file its own duplicate."""
+    if not all(map(is_path, items)):
+        return items
+    return list({os.path.abspath(item): item for item in items}.values())  # noqa: PTH100

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -75,6 +76,29 @@ def test_strangers_get_in_at_the_rate_that_was_asked(base, classes, given):
     assert low < figures["expected_false_accept_rate"] <= 0.1 < high
 
 
+@pytest.mark.parametrize("classes", [3, 20, 45])
+def test_the_printed_rate_holds_for_one_example_of_each_class(base, classes):
+    random, names, rates = np.random.default_rng(0), list(map(str, range(classes))), []
+    for _ in range(200):
+        model, figures = enrolled(base, names, random.normal(size=(classes, 6)), names, None, 0.05)
+        rates.append(model.known_rule.accepts(random.normal(size=(200, 6))).mean())
+    assert np.mean(rates) == pytest.approx(figures["expected_false_accept_rate"], rel=0.2)
+
+
+def test_a_picture_under_two_names_or_among_the_strangers_is_named(base, caplog):
+    mv.enroll(base, IMAGES[[0, 7, 14, 7]], ["a", "b", "c", "again"])
+    assert "apart: b, again." in caplog.text
+    mv.enroll(base, IMAGES[[0, 7]], ["a", "b"], strangers=IMAGES[[14, 7]])
+    assert "apart: b, one of the strangers." in caplog.text
+
+
+@pytest.mark.parametrize("recipe", ["photos", "photos:small", "photos_tiny", "custom_pretrained"])
+def test_a_model_of_each_recipe_for_photos_can_be_enrolled_into(base, recipe):
+    config = mv.load_config(recipe, {"model": base.config.model.to_dict()})
+    model = mv.enroll(dataclasses.replace(base.averaged(), config=config), IMAGES, range(35))
+    assert mv.enroll(model, remove=3).predict(IMAGES).shape == (35, 34)
+
+
 def test_the_command_takes_folders_a_lone_class_and_tables(tiny_run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     save(IMAGES[:14], NAMES[:14], "data/train")
@@ -95,6 +119,8 @@ def test_the_command_takes_folders_a_lone_class_and_tables(tiny_run, tmp_path, m
     assert enroll("1.safetensors", *words) == ("bee", "r", "s")
     Path("more/t.csv").unlink()
     assert enroll("1.safetensors", "more", "--output=2.safetensors") == ("ant", "bee", "dog")
+    with pytest.raises(mv.UserError, match="give --label=NAME"):
+        mv.enroll("1.safetensors", "more/dog")
     words = "more/dog/0.png", "--label=Rex", "--output=3.safetensors"
     assert enroll("2.safetensors", *words) == ("ant", "bee", "dog", "Rex")
 

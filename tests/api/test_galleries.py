@@ -1,3 +1,5 @@
+import dataclasses
+import json
 import shutil
 from pathlib import Path
 
@@ -131,6 +133,32 @@ def test_duplicates_are_grouped_and_marked(tiny_run, model, capsys):
     assert len(mv.duplicates(model, "set", likeness=0)) > 4
     assert mv.duplicates(model, IMAGES[:1]) == []
     assert len(mv.duplicates(model, np.zeros((30, 8, 8, 3), np.uint8))) == 30
+
+
+def test_a_file_is_its_own_duplicate_only_if_a_table_gives_it_two_classes(tiny_run, model, capsys):
+    assert mv.duplicates(model, ["set", Path("set/train/ant").absolute()]) == []
+    rows = [f"{FILES[0]},a,x", f"{FILES[0]},b,y", f"{FILES[9]},b,y", f"{FILES[9]},b,y"]
+    Path("t.csv").write_text("\n".join(["path,p,q", *rows]))
+    words = "t.csv", "--config.data.label_column=q", "--json"
+    assert main(["duplicates", str(tiny_run.folder.path), *words]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [(row["class"], row["crosses_classes"]) for row in found] == [("x", True), ("y", True)]
+
+
+def test_stored_paths_that_lead_nowhere_get_a_warning(model, monkeypatch, caplog):
+    mv.embed(model, "set", output="all.npz")
+    mv.search(model, FILES[0], "all.npz", exclude_self=True)
+    assert "not at the paths" not in caplog.text
+    monkeypatch.chdir("set")
+    mv.search(model, f"../{FILES[0]}", "../all.npz", exclude_self=True)
+    assert "not at the paths" in caplog.text
+
+
+def test_a_trained_class_is_recognised_inside_its_own_folder(model):
+    shutil.rmtree("set/train/eel")
+    nested = dataclasses.replace(model, class_names=("train/ant", "other/bee", "other/cat"))
+    with pytest.raises(mv.UserError, match=r"were trained on \(ant\)"):
+        mv.verify(nested, data="set/train")
 
 
 def test_verify_and_a_run_give_the_fields_measures(model):
