@@ -6,6 +6,7 @@ from typing import Any
 
 Row = Mapping[str, Any]
 
+_AVERAGED_TRUNKS = ("recursive", "compact", "small")
 _LEGEND = """\
 Rates are images a second. Ratios are medians of interleaved rounds, with the lowest and highest.
 Compile times and memory are JAX's / PyTorch's; PyTorch's time is its first compiled call, which its
@@ -25,9 +26,12 @@ def markdown(results: Mapping[str, Any]) -> str:
     for title, rows in (("Training", results["train"]), ("Inference", results["inference"])):
         if rows:
             parts += [f"### {title}", _table([_peer_cells(row, machine["flops"]) for row in rows])]
-        if ratios := [row["ratio"] for row in rows if row["trunk"] == "recursive"]:
+        if ratios := [row["ratio"] for row in rows if row["trunk"] in _AVERAGED_TRUNKS]:
             mean = statistics.geometric_mean(ratios)
-            parts.append(f"Recursive net: geometric mean {mean:.2f}×, lowest {min(ratios):.2f}×.")
+            parts.append(
+                f"Recursive, compact and small nets: geometric mean {mean:.2f}×, "
+                f"lowest {min(ratios):.2f}×."
+            )
     if rows := results["onnxruntime"]:
         parts += ["### Prediction from arrays", _table([_onnxruntime_cells(row) for row in rows])]
     if rows := results["copies"] + results["bfloat16"]:

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -12,6 +13,8 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # The tests spend far longer compiling than computing. The variable is for the processes they start.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# Tracing makes many objects that live on, and looking through them often would slow every test.
+gc.set_threshold(100_000)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

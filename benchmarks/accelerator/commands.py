@@ -21,6 +21,7 @@ _CLASSES = 4
 _FULL = {"train.steps": 3200}
 _TINY = {
     "model.maps": 8,
+    "model.early_maps": 4,
     "model.early_steps": 1,
     "model.steps": 1,
     "train.steps": 800,

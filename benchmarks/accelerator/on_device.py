@@ -25,7 +25,7 @@ _LIBRARIES = ("jax", "flax", "optax", "orbax", "numpy", "libtpu", "nvidia-cudnn"
 _TOLERANCES = {"logits": 1e-3, "gradient": 2e-2}
 _TINY_TRUNKS = {
     "recursive": {"maps": 8, "layers": 2},
-    "micro": {"maps": 8, "early_steps": 1, "steps": (2,)},
+    "micro": {"maps": 8, "early_maps": 4, "early_steps": 1, "steps": (2,)},
 }
 
 

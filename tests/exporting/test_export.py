@@ -23,7 +23,7 @@ from tests.inference.random_models import IMAGES, NAMES, TIED, random_model, wit
 VARIED = varied_images(IMAGES.shape[1:])
 WRITTEN = [suffix for suffix in exporting.FORMATS if suffix != ".h"]
 COMPACT = {"model.name": "compact", "model.steps": (2, 1), **TIED}
-MICRO = {"model.name": "micro", "model.maps": 16, "model.steps": (2, 1), "model.early_steps": 2}
+MICRO = {"model.name": "micro", "model.maps": 16, "model.early_maps": 8, "model.steps": (2, 1)}
 # Under a linear head, these trunks' random weights would give every image the same probabilities.
 COSINE = {"head.cosine_scale": 4}
 SLOW = pytest.mark.slow

@@ -40,7 +40,8 @@ def features_in_training(params, tied):
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_features_match_numpy(float64, tied):
-    fields = dict(name="micro", maps=8, early_maps=3, early_steps=2, steps=STEPS, tied=tied)
+    fields = {"name": "micro", "maps": 8, "early_maps": 3, "early_steps": 2}
+    fields |= {"steps": STEPS, "tied": tied}
     model, random = mv.build_model(mv.make_config({"model": fields}), 3), np.random.default_rng(1)
     shapes = variable_shapes(model, IMAGES.shape[1:])
     drawn = {
