@@ -9,14 +9,18 @@ from multiverse_jax import make_config
 
 SETTINGS = {
     "data.name": "custom",
-    "data.largest_size": 48,
+    "data.largest_size": 64,
     "augment.flip": True,
     "augment.resized_crop": 0.6,
-    "model.name": "compact",
-    "model.maps": 64,
+    "augment.rotate": 10.0,
+    "model.name": "micro",
+    "model.maps": 92,
+    "model.early_maps": 40,
+    "model.early_steps": 2,
+    "model.steps": (2, 2, 2),
     "distill.teacher_config": "photos",
     "train.epochs": 0,
-    "train.budget": 150_000,
+    "train.budget": 170_000,
     "train.batch_size": 0,
     "train.learning_rate": 0.05,
     "train.muon_rate": 0.02,
@@ -30,6 +34,7 @@ VARIANTS = {
     "small": {
         "data.largest_size": 32,
         "model.maps": 40,
+        "model.early_maps": 20,
         "distill.teacher_config": "photos:small",
         "train.budget": 30_000,
     }

@@ -6,6 +6,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.exporting import tflite
+from multiverse_jax.exporting.estimating import parameter_count
 from multiverse_jax.exporting.program import description, lowered
 from multiverse_jax.models.classifier import variable_shapes
 from tests import equations
@@ -62,3 +63,7 @@ def test_cifar10_micro_fits_its_file_and_its_arena(capfd):
     assert len(content) <= 70_000
     runtime.Interpreter.from_bytes(content, arena_size=2**20).print_allocations()
     assert int(re.search(r"total (\d+) bytes", capfd.readouterr().err)[1]) <= 96_000
+
+
+def test_photos_tiny_has_under_100_000_parameters_with_30_classes():
+    assert parameter_count(mv.load_config("photos_tiny"), (64, 64, 3), 30) <= 100_000
