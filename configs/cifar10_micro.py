@@ -1,4 +1,4 @@
-"""A tied net for a microcontroller, on CIFAR-10. Its int8 file is under 70,000 bytes.
+"""A tied net for a microcontroller, on CIFAR-10. The zoo has its weights.
 
 multiverse-jax train --config=cifar10_micro
 """

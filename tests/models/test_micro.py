@@ -11,7 +11,6 @@ from multiverse_jax.exporting.program import description, lowered
 from multiverse_jax.models.classifier import variable_shapes
 from tests import equations
 from tests.exporting.networks import varied_images
-from tests.inference.random_models import random_variables, with_random_rule
 from tests.models.test_compact import normalise, pool
 
 IMAGES = np.random.default_rng(0).normal(size=(3, 17, 16, 2))
@@ -56,9 +55,7 @@ def test_features_match_numpy(float64, tied):
 def test_cifar10_micro_fits_its_file_and_its_arena(capfd):
     pytest.importorskip("ai_edge_litert")
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    config, zoo = mv.load_config("cifar10_micro"), mv.load("cifar10_compact")
-    variables = random_variables(mv.build_model(config, 10), (32, 32, 3))
-    model = with_random_rule(mv.Model(config, variables, zoo.class_names, zoo.preprocessing))
+    model = mv.load("cifar10_micro")
     content, _ = tflite.written(lowered(model), description(model), varied_images((32, 32, 3)))
     assert len(content) <= 70_000
     runtime.Interpreter.from_bytes(content, arena_size=2**20).print_allocations()
