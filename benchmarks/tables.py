@@ -25,7 +25,7 @@ def markdown(results: Mapping[str, Any]) -> str:
     ]
     for title, rows in (("Training", results["train"]), ("Inference", results["inference"])):
         if rows:
-            parts += [f"### {title}", _table([_peer_cells(row, machine["flops"]) for row in rows])]
+            parts += [f"### {title}", table([_peer_cells(row, machine["flops"]) for row in rows])]
         if ratios := [row["ratio"] for row in rows if row["trunk"] in _AVERAGED_TRUNKS]:
             mean = statistics.geometric_mean(ratios)
             parts.append(
@@ -33,9 +33,9 @@ def markdown(results: Mapping[str, Any]) -> str:
                 f"lowest {min(ratios):.2f}×."
             )
     if rows := results["onnxruntime"]:
-        parts += ["### Prediction from arrays", _table([_onnxruntime_cells(row) for row in rows])]
+        parts += ["### Prediction from arrays", table([_onnxruntime_cells(row) for row in rows])]
     if rows := results["copies"] + results["bfloat16"]:
-        parts += ["### Cost of a setting", _table([_change_cells(row) for row in rows])]
+        parts += ["### Cost of a setting", table([_change_cells(row) for row in rows])]
     return "\n\n".join(parts)
 
 
@@ -47,7 +47,7 @@ def _peer_cells(row: Row, flops: float) -> dict[str, str]:
         "Batch": str(row["batch_size"]),
         "JAX": f"{rates['jax']:,.0f}",
         "PyTorch": f"{rates[row['peer']]:,.0f} ({row['peer']})",
-        "Speed ratio": _ratio(row),
+        "Speed ratio": ratio_cell(row),
         "Compile, s": f"{seconds['jax']:.1f} / {peer_seconds}",
         "Memory, MB": f"{memory['jax'] / 1e6:.0f} / {memory['peer'] / 1e6:.0f}",
         "JAX's share": f"{rates['jax'] * row['direct_flops_per_image'] / flops:.0%}",
@@ -60,7 +60,7 @@ def _onnxruntime_cells(row: Row) -> dict[str, str]:
         "Batch": str(row["batch_size"]),
         "`Model.predict`": f"{row['images_per_second']['jax']:,.0f}",
         "onnxruntime": f"{row['images_per_second']['onnxruntime']:,.0f}",
-        "Speed ratio": _ratio(row),
+        "Speed ratio": ratio_cell(row),
     }
 
 
@@ -70,14 +70,14 @@ def _change_cells(row: Row) -> dict[str, str]:
         "Setting": f"`{row['change']}`",
         "Without": f"{row['images_per_second']['before']:,.0f}",
         "With": f"{row['images_per_second']['after']:,.0f}",
-        "Time ratio": _ratio(row),
+        "Time ratio": ratio_cell(row),
     }
 
 
-def _ratio(row: Row) -> str:
+def ratio_cell(row: Row) -> str:
     return f"{row['ratio']:.2f}× ({row['lowest']:.2f}–{row['highest']:.2f})"
 
 
-def _table(rows: list[dict[str, str]]) -> str:
+def table(rows: list[dict[str, str]]) -> str:
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

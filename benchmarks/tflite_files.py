@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+from benchmarks.tables import ratio_cell, table
 from benchmarks.timing import interleave, ratio
 from multiverse_jax.cli import flags
 from multiverse_jax.data.loading import load_dataset
@@ -56,16 +57,18 @@ def main() -> None:
         errors[name] = np.mean(found != test.labels)
     seconds = interleave({name: each.invoke for name, each in interpreters.items()}, ROUNDS)
 
-    print(f"| File | Error on {len(test):,} images | Bytes | Arena | Milliseconds | Time ratio |")
-    print("|---" * 6 + "|")
-    for file in arguments.files:
-        own = seconds[str(file)]
-        times = ratio(own, seconds[str(arguments.files[0])])
-        print(
-            f"| {file.name} | {errors[str(file)]:.2%} | {file.stat().st_size:,} "
-            f"| {arena_bytes(file):,} | {np.median(own) * 1e3:.3f} "
-            f"| {times['ratio']:.2f} ({times['lowest']:.2f}–{times['highest']:.2f}) |"
-        )
+    rows = [
+        {
+            "File": file.name,
+            f"Error on {len(test):,} images": f"{errors[str(file)]:.2%}",
+            "Bytes": f"{file.stat().st_size:,}",
+            "Arena": f"{arena_bytes(file):,}",
+            "Milliseconds": f"{np.median(seconds[str(file)]) * 1e3:.3f}",
+            "Time ratio": ratio_cell(ratio(seconds[str(file)], seconds[str(arguments.files[0])])),
+        }
+        for file in arguments.files
+    ]
+    print(table(rows))
 
 
 if __name__ == "__main__":

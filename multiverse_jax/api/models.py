@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.api.results import Figures
 from multiverse_jax.config import checked_config, stored_config
-from multiverse_jax.data.sources.source import Hints
+from multiverse_jax.data.sources.source import HINT_FIELDS
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.locate import open_model
 from multiverse_jax.inference.model import Model
@@ -20,8 +20,6 @@ from multiverse_jax.storage import AnyPath, read_json
 
 # A model, or the run folder, model file or zoo name of one.
 AnyModel = Model | AnyPath
-
-_READING = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
 
 
 def load(path: AnyModel, convolution: str = "auto", trunk: type | str | None = None) -> Model:
@@ -46,8 +44,8 @@ def reading_as(model: AnyModel, reading: Mapping[str, Any] | None) -> Model:
     model = as_model(model)
     if not reading:
         return model
-    if unknown := [name for name in reading if name not in _READING]:
-        raise UserError(f"The data fields here are {', '.join(_READING)}, not {unknown[0]}.")
+    if unknown := [name for name in reading if name not in HINT_FIELDS]:
+        raise UserError(f"The data fields here are {', '.join(HINT_FIELDS)}, not {unknown[0]}.")
     return dataclasses.replace(model, config=checked_config(model.config, {"data": reading}))
 
 

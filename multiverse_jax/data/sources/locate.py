@@ -1,6 +1,5 @@
 """Chooses the reader for a name or a path."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from multiverse_jax.data.sources.digits import digits_source
 from multiverse_jax.data.sources.download import TFDS_NAMES, download
 from multiverse_jax.data.sources.folders import folder_source, has_split_folders
 from multiverse_jax.data.sources.npz import npz_source
-from multiverse_jax.data.sources.source import Hints, Source
+from multiverse_jax.data.sources.source import HINT_FIELDS, Hints, Source
 from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_source
 from multiverse_jax.data.sources.tables import TABLE_SUFFIXES, table_source
 from multiverse_jax.data.sources.tfds import find_prepared, prepare
@@ -127,8 +126,7 @@ def _find_npz(path: Path, root: Path) -> Source | None:
 
 
 def _hints(config: ConfigDict, binding: bool) -> Hints:
-    names = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
-    return Hints(**{name: config[name] for name in names}, binding=binding)
+    return Hints(**{name: config[name] for name in HINT_FIELDS}, binding=binding)
 
 
 def _existing(given: AnyPath) -> Path:

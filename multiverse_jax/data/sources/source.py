@@ -100,6 +100,10 @@ class Hints:
         return bool(self.class_depth or self.full_class_names)
 
 
+# The fields of a config's `data` section that `Hints` holds.
+HINT_FIELDS = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
+
+
 def words_of(name: str) -> list[str]:
     """
     >>> words_of("seg_train"), words_of("TestImages2017"), words_of("trainset")
