@@ -22,6 +22,7 @@ from multiverse_jax.layers.convolution import (
 from multiverse_jax.layers.convolution.chunks import join_batch, split_batch
 from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
+from multiverse_jax.layers.convolution.tall_filters import is_tall
 from multiverse_jax.layers.convolution.tiles import winograd_tiles
 from multiverse_jax.layers.convolution.toom_cook import transforms
 from multiverse_jax.layers.convolution.unfolded import unfolded
@@ -93,6 +94,22 @@ def test_outputs_and_gradients_match_at_any_shape(path, seed):
     with jax.enable_x64():
         ours, theirs = (jax.jit(with_gradients(p, pool))(x, kernel) for p in (path, reference))
     assert_close(ours, theirs, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters"), [((8, 8), (8, 8)), ((13, 10), (4, 3)), ((7, 17), (12, 2))]
+)
+def test_tall_filters_match_in_bands(image, filters, float64):
+    arrays = draw((5, *image, 3), (*filters, 3, 6))
+    assert is_tall(arrays[1], 4)
+    ours, theirs = (jax.jit(with_gradients(p, 4))(*arrays) for p in (pooled_patches, reference))
+    assert_close(ours, theirs, 1e-12)
+
+
+@pytest.mark.parametrize(("maps", "pool"), [(32, 2), (33, 1), (33, 2), (33, 3), (33, 4)])
+def test_tiles_match_where_no_gradient_is_taken(maps, pool, float64):
+    arrays = draw((3, 9, 14, 32), (3, 3, 32, maps))
+    assert_close([winograd_tiles(*arrays, pool)], [reference(*arrays, pool)], 1e-12)
 
 
 @pytest.mark.parametrize(("side", "channels"), [(3, 3), (3, 5), (7, 2), (1, 4)])

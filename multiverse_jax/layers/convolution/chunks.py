@@ -51,6 +51,13 @@ def transposed(x: jax.Array, *axes: int) -> jax.Array:
     return unfused(copy, x.reshape(-1, x.shape[-1])).reshape(shape)
 
 
+def pad_for(x: jax.Array, kernel_shape: tuple[int, ...]) -> jax.Array:
+    """Maps (N, H, W, C) with the zeros that a "same" convolution reads around them."""
+    return jnp.pad(
+        x, [(0, 0), *(((size - 1) // 2, size // 2) for size in kernel_shape[:2]), (0, 0)]
+    )
+
+
 def read_runs(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
     """(len(starts), length): runs of the flattened values, the form that XLA copies fastest."""
     numbers = jax.lax.GatherDimensionNumbers((1,), (), (0,))

@@ -11,12 +11,14 @@ import jax.numpy as jnp
 
 from multiverse_jax.layers.convolution.chunks import (
     join_batch,
+    pad_for,
     read_runs,
     split_batch,
     unfused,
     varying_like,
 )
 from multiverse_jax.layers.convolution.direct import reference
+from multiverse_jax.layers.convolution.tall_filters import WindowOutputs, by_bands, is_tall
 from multiverse_jax.layers.pooling import first_maximum, keep_winners
 
 # Patches and outputs of one chunk of images: about a core's second-level cache.
@@ -43,19 +45,23 @@ def _pooled(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
 def _forward(x: jax.Array, kernel: jax.Array, pool: int) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     count, height, width, _ = x.shape
     maps = kernel.shape[-1]
-    weights = kernel.reshape(-1, maps)
-    chunks = split_batch(x, CHUNK_VALUES // (height * width * (len(weights) + maps)))
-    windows = (chunks.shape[1], height // pool, width // pool)
-    row, column, image, y, z = jnp.indices((pool, pool, *windows), sparse=True)
+    chunks = split_batch(x, CHUNK_VALUES // (height * width * (kernel.size // maps + maps)))
+    outputs = by_bands(kernel) if is_tall(kernel, pool) else _by_patches(kernel, pool)
+    pooled, winners = jax.lax.map(lambda images: first_maximum(list(outputs(images))), chunks)
+    return join_batch(pooled, count), (x, kernel, join_batch(winners, count))
 
-    def pool_chunk(images: jax.Array) -> tuple[jax.Array, jax.Array]:
+
+def _by_patches(kernel: jax.Array, pool: int) -> WindowOutputs:
+    weights = kernel.reshape(-1, kernel.shape[-1])
+
+    def outputs(images: jax.Array) -> jax.Array:
+        windows = len(images), images.shape[1] // pool, images.shape[2] // pool
+        row, column, image, y, z = jnp.indices((pool, pool, *windows), sparse=True)
         strips = _strips(images, kernel.shape)
         starts = _patch_starts(strips, image, y * pool + row, z * pool + column).ravel()
-        patches = read_runs(strips, starts, len(weights))
-        return first_maximum(list((patches @ weights).reshape(pool**2, *windows, maps)))
+        return (read_runs(strips, starts, len(weights)) @ weights).reshape(pool**2, *windows, -1)
 
-    pooled, winners = jax.lax.map(pool_chunk, chunks)
-    return join_batch(pooled, count), (x, kernel, join_batch(winners, count))
+    return outputs
 
 
 def _backward(
@@ -104,8 +110,7 @@ def _kernel_gradient(
 def _strips(x: jax.Array, kernel_shape: tuple[int, ...]) -> jax.Array:
     """(columns, N, padded H, kernel width × C): upright strips, in which a patch is contiguous."""
     count, _, width, channels = x.shape
-    margins = [((size - 1) // 2, size // 2) for size in kernel_shape[:2]]
-    padded = jnp.pad(x, [(0, 0), *margins, (0, 0)])
+    padded = pad_for(x, kernel_shape)
     lines, length = count * padded.shape[1], kernel_shape[1] * channels
     # A last patch that is read in whole vectors runs on into these.
     spare = -(-VECTOR // (lines * length))

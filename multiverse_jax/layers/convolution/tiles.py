@@ -5,6 +5,7 @@ cost of a pixel is the same at any size.
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +18,14 @@ from multiverse_jax.layers.convolution.chunks import (
     unfused,
     varying_like,
 )
+from multiverse_jax.layers.convolution.direct import direct
 from multiverse_jax.layers.convolution.toom_cook import TILE, Transforms, of_one_tile
-from multiverse_jax.layers.pooling import max_pool
+from multiverse_jax.layers.pooling import first_maximum, keep_winners, max_pool
 
 # Tiles in one chunk: enough rows for each product to repay loading its kernel.
 CHUNK_TILES = 192
+# Up to this many pairs of a channel and a map, 3×3 tiles repay their transforms only in training.
+NARROW = 32 * 32
 
 
 @functools.partial(jax.jit, static_argnames="pool")
@@ -29,24 +33,45 @@ def winograd_tiles(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
     # The transforms magnify rounding errors a hundredfold, which bfloat16 cannot afford.
     exact = jnp.promote_types(x.dtype, jnp.float32)
     maps, kernel = varying_like(x, kernel), varying_like(kernel, x)
-    return max_pool(_convolve(maps.astype(exact), kernel.astype(exact)), pool, pool).astype(x.dtype)
+    # Windows that lie within tiles are pooled before the outputs leave the cache.
+    early = pool if TILE % pool == 0 else 1
+    y = _convolve(maps.astype(exact), kernel.astype(exact), early)
+    return max_pool(y, pool // early, pool // early).astype(x.dtype)
 
 
-@jax.custom_vjp
-def _convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    matrices = _matrices(kernel)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _convolve(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
+    """Runs only where no gradient is taken."""
+    if kernel[0, 0].size <= NARROW and len(kernel) == 3:
+        return direct(x, kernel, pool)
+    return _forward(x, kernel, pool)[0]
+
+
+def _forward(x: jax.Array, kernel: jax.Array, pool: int) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    matrices, side = _matrices(kernel), TILE // pool
     weights = _mix(matrices.kernel, kernel)
+    # The pixels of a tile, ordered by their place in a window and then by window.
+    outputs = matrices.outputs.reshape(side, pool, side, pool, -1).transpose(1, 3, 0, 2, 4)
 
-    def convolve_rows(rows: jax.Array) -> jax.Array:
+    def convolve_rows(rows: jax.Array) -> list[jax.Array]:
         patches = _mix(matrices.inputs, _tiles(x, rows, kernel.shape[:2]))
-        return _as_pixels(_mix(matrices.outputs, patches @ weights), len(rows))
+        pixels = _mix(outputs.reshape(TILE**2, -1), patches @ weights)
+        places = list(pixels.reshape(pool**2, side**2, *pixels.shape[1:]))
+        return [_as_pixels(tiles, len(rows)) for tiles in first_maximum(places)]
 
-    return _as_maps(jax.lax.map(convolve_rows, _chunks_of_rows(x)), x)
+    pooled, winners = (_as_maps(c, x) for c in jax.lax.map(convolve_rows, _chunks_of_rows(x)))
+    return pooled, (x, kernel, winners)
 
 
-def _backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _backward(
+    pool: int, saved: tuple[jax.Array, ...], gradient: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """The maps' gradient is a convolution too, and the kernel's uses the same patches."""
-    x, kernel = saved
+    x, kernel, winners = saved
+    if pool > 1:
+        unpooled = varying_like(jnp.zeros((*x.shape[:3], kernel.shape[-1]), x.dtype), gradient)
+        _, spread = jax.vjp(lambda y: keep_winners(y, winners, pool, pool), unpooled)
+        (gradient,) = spread(gradient)
     matrices = _matrices(kernel)
     weights = _mix(matrices.kernel, kernel[::-1, ::-1].swapaxes(2, 3))
 
@@ -62,7 +87,7 @@ def _backward(saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Ar
     return _as_maps(of_maps, x), _mix(matrices.kernel.T, total).reshape(kernel.shape)[::-1, ::-1]
 
 
-_convolve.defvjp(lambda x, kernel: (_convolve(x, kernel), (x, kernel)), _backward)
+_convolve.defvjp(_forward, _backward)
 
 
 def _matrices(kernel: jax.Array) -> Transforms:
@@ -111,12 +136,14 @@ def _tiles(x: jax.Array, rows: jax.Array, taps: tuple[int, ...]) -> jax.Array:
 
 
 def _as_pixels(tiles: jax.Array, rows: int) -> jax.Array:
-    """(pixels of a tile, tiles, M) to (rows, TILE, tiles across, TILE, M)."""
-    return tiles.reshape(TILE, TILE, rows, -1, tiles.shape[-1]).transpose(2, 0, 3, 1, 4)
+    """(side², tiles, M) to (rows, side, tiles across, side, M). Pooling shortens a tile's side."""
+    side = math.isqrt(len(tiles))
+    return tiles.reshape(side, side, rows, -1, tiles.shape[-1]).transpose(2, 0, 3, 1, 4)
 
 
 def _as_maps(chunks: jax.Array, like: jax.Array) -> jax.Array:
     count, height, width, _ = like.shape
-    down, across = _grid(like)
-    lines = chunks.reshape(-1, across * TILE, chunks.shape[-1])[: count * down * TILE]
-    return lines.reshape(count, down * TILE, *lines.shape[1:])[:, :height, :width]
+    (down, across), (side, maps) = _grid(like), chunks.shape[-2:]
+    lines = chunks.reshape(-1, across * side, maps)[: count * down * side]
+    images = lines.reshape(count, down * side, *lines.shape[1:])
+    return images[:, : height * side // TILE, : width * side // TILE]

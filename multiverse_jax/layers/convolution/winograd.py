@@ -77,10 +77,22 @@ def _convolve(x: jax.Array, weights: jax.Array, rows: Transforms, columns: Trans
 
 def _transform(matrix: np.ndarray, x: jax.Array) -> jax.Array:
     """The product of a matrix with the leading axes of x."""
-    return jnp.asarray(matrix, x.dtype) @ x.reshape(matrix.shape[1], -1)
+    return _times(matrix, x.reshape(matrix.shape[1], -1))
 
 
 def _transform_each(matrix: np.ndarray, x: jax.Array) -> jax.Array:
     """`_transform` of each x[i]."""
-    matrices = jnp.broadcast_to(jnp.asarray(matrix, x.dtype), (len(x), *matrix.shape))
-    return matrices @ x.reshape(len(x), matrix.shape[1], -1)
+    matrices = np.broadcast_to(matrix, (len(x), *matrix.shape))
+    return _times(matrices, x.reshape(len(x), matrix.shape[1], -1))
+
+
+def _times(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """`matrix @ x`. XLA runs a product with a transposed side at half the speed.
+
+    So the tangent is written with one, and its transpose, the gradient, has none.
+    """
+    matrix = matrix.astype(x.dtype)
+    flipped = matrix.swapaxes(-1, -2)
+    product = jax.custom_jvp(lambda x: jnp.matmul(matrix, x))
+    product.defjvps(lambda tangent, *_: jnp.einsum("...ji,...jk->...ik", flipped, tangent))
+    return product(x)
