@@ -93,6 +93,9 @@ def _train_teacher(
         for name, value in flatten({"data": student.data, "seed": student.seed}).items()
         if name not in _TEACHERS_OWN
     }
+    # Turning mirroring off says something about the images, which holds for the teacher too.
+    if not student.augment.flip:
+        shared["augment.flip"] = False
     recipe = student.distill.teacher_config
     teacher = load_config(recipe, shared)
     try:

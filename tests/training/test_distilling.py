@@ -94,6 +94,14 @@ def test_a_teacher_is_trained_first_if_there_is_none(tiny_run, new_run, tmp_path
     assert not elsewhere.folder.path.exists()
 
 
+def test_a_student_that_is_not_mirrored_gets_a_teacher_that_is_not(new_run, tmp_path):
+    (tmp_path / "teacher.json").write_text(json.dumps(SETTINGS | {"train.steps": 1}))
+    settings = {"distill.teacher_config": str(tmp_path / "teacher.json"), "train.steps": 1}
+    new_run.train(settings | {"augment.flip": False})
+    teacher = mv.load(new_run.folder.path / "teacher").config.augment
+    assert (teacher.flip, teacher.shift) == (False, SETTINGS["augment.shift"])
+
+
 def test_a_teacher_that_cannot_start_is_named_as_the_cause(new_run, tmp_path):
     (tmp_path / "teacher.json").write_text(json.dumps({"finetune.model": "nowhere"}))
     with pytest.raises(mv.UserError, match="That is about the teacher"):
