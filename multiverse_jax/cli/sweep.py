@@ -68,5 +68,5 @@ def _print_summary(result: "SweepResult") -> None:
     if any(claim["interval"] is None for claim in result.claims):
         rows.append(("Note", "A claim is not resolved until two seeds or more are complete."))
     if any(claim["verdict"] == "withheld" for claim in result.claims):
-        rows.append(("Note", "A verdict is withheld if its nets are near chance. Train longer."))
+        rows.append(("Note", "A verdict is withheld if its nets are near chance."))
     output.print_table([*rows, ("Table", summary["results"]), ("Report", summary["report"])])

@@ -31,7 +31,10 @@ def _section(finding: Finding) -> Section:
     if diverged := sum(trial.status == "diverged" for trial in outcomes.trials):
         text += f" {diverged} diverged, and will never finish: try a lower train.learning_rate."
     if any(claim.near_chance for claim in finding.claims):
-        text += " A verdict is withheld where a net that it compares is near chance: train longer."
+        text += (
+            " A verdict is withheld where a net that it compares is near chance. That net may need"
+            " longer training or, if it has hidden copies, their averaged weights may not work."
+        )
     rows = [
         (claim.statement, claim.quantity, claim.expected_text, claim.measured_text, claim.verdict)
         for claim in finding.claims

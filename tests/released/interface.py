@@ -4,6 +4,7 @@ import argparse
 import importlib
 import inspect
 import operator
+from pathlib import Path
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import COMMANDS
@@ -14,13 +15,17 @@ from multiverse_jax.models import TRUNKS
 EVALUATION = {
     "complexity": "LayerSize bound_from_kernels head_factor hidden_layer_factor multilayer_factor "
     "ordinary_factor",
+    "few_shot": "few_shot_accuracy identification_rate",
     "joint_bayesian": "JointBayesian.fit JointBayesian.scores",
     "pairs": "draw_pairs",
-    "rademacher": "head_complexity",
+    "rademacher": "head_complexity trained_head_complexity",
+    "retrieval": "retrieval",
     "spectra": "covariance_spectrum effective_rank fisher_spectrum second_classifier",
     "verification": "all_pairs_accuracy cosine_scores pair_accuracy roc",
 }
-MODEL = "predict embed averaged with_layers params num_params classifier"
+MODEL = "predict embed is_known averaged with_layers params num_params embedding_size classifier"
+NNX = "MultiverseConv MultiverseDense RecursiveStack"
+ZOO = Path(mv.__file__).with_name("zoo")
 
 
 def interface():
@@ -30,6 +35,8 @@ def interface():
 def _python():
     for name in [*mv.__all__, *(f"Model.{member}" for member in MODEL.split())]:
         yield from _signature(mv, name)
+    for name in NNX.split():
+        yield from _signature(importlib.import_module(f"{mv.__name__}.nnx"), f"{name}.__init__")
     for module, names in EVALUATION.items():
         for name in names.split():
             yield from _signature(
@@ -54,6 +61,7 @@ def _signature(module, name):
 
 def _config():
     yield from (f"recipe {name}" for name in shipped_recipes())
+    yield from (f"zoo {file.stem}" for file in sorted(ZOO.glob("*.safetensors")))
     yield from (f"field {name}={field.default!r}" for name, field in COMMON_FIELDS.items())
     for trunk in TRUNKS:
         yield from (f"{trunk} model.{key}={v!r}" for key, v in model_defaults(trunk).items())

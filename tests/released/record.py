@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+import multiverse_jax as mv
 from multiverse_jax.runs import RunFolder
 from tests.released.interface import interface
 from tests.tiny import SETTINGS, TinyRun, interrupt, tiny_arrays
@@ -36,6 +37,11 @@ def record(release):
         config_file.write_text(json.dumps(config, indent=2) + "\n")
     images = arrays["x_test"]
     np.savez(release / "outputs.npz", predict=model.predict(images), embed=model.embed(images))
+    mv.embed(model, images, output=release / "gallery.npz")
+    labels = arrays["class_names"][arrays["y_train"]].tolist()
+    enrolled = mv.enroll(model, arrays["x_train"], labels, output=release / "enrolled.safetensors")
+    outputs = {"predict": enrolled.predict(images), "is_known": enrolled.is_known(images)}
+    np.savez(release / "enrolled_outputs.npz", **outputs)
 
 
 def _keep(folder, destination, *leave_out):

@@ -14,7 +14,8 @@ from multiverse_jax.runs import RunFolder
 from tests.released.interface import interface
 from tests.tiny import at_step
 
-RELEASES = ["0.1.0"]
+RELEASES = ["0.1.0", "0.2.0"]
+with_enrolment = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
 REQUIRED = r"command (\w+) needs(.*)"
 
 
@@ -51,6 +52,23 @@ def test_a_model_file_opens_whole(release):
     assert model.classifier.copies == {"stack": 2, "head": 2}
     result = json.loads(Path("finished/result.json").read_text())
     assert model.threshold == result["transfer_threshold"]
+
+
+@with_enrolment
+def test_an_enrolled_model_opens_whole_and_can_be_changed(release):
+    model, images = mv.load("enrolled.safetensors"), np.load("tiny.npz")["x_test"]
+    outputs = np.load("enrolled_outputs.npz")
+    np.testing.assert_allclose(model.predict(images), outputs["predict"], atol=1e-4)
+    np.testing.assert_array_equal(model.is_known(images), outputs["is_known"])
+    changed = mv.enroll(model, 255 - images[:3], ["fox"] * 3, remove=["ant"])
+    assert set(changed.class_names) == {"bee", "cat", "dog", "eel", "fox"}
+
+
+@with_enrolment
+def test_a_file_of_embeddings_is_searched(release):
+    queries = np.load("tiny.npz")["x_test"][[3, 20]]
+    matches = mv.search("finished/model.safetensors", queries, "gallery.npz", top=1)
+    assert [int(match["path"]) for match in matches] == [3, 20]
 
 
 def test_a_finished_run_is_recognised_and_reported(release, capsys):
