@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 import multiverse_jax as mv
 from multiverse_jax.config import checked_config
 from multiverse_jax.config.fields import flatten
+from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.models.classifier import Classifier
 from multiverse_jax.training.state import TrainState
 
@@ -52,6 +53,11 @@ class Case:
     @property
     def model(self) -> Classifier:
         return mv.build_model(self.config, self.classes)
+
+    @property
+    def untrained(self) -> mv.Model:
+        names = tuple(map(str, range(self.classes)))
+        return mv.Model(self.config, self.state.variables, names, Preprocessing(*self.image_shape))
 
     def batch(self) -> dict[str, np.ndarray]:
         random, size = np.random.default_rng(0), self.config.train.batch_size

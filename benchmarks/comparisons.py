@@ -17,7 +17,6 @@ import multiverse_jax as mv
 from benchmarks import peer_programs, programs
 from benchmarks.cases import Case
 from benchmarks.timing import interleave, ratio, seconds_of
-from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.exporting.checking import TOLERANCE
 from multiverse_jax.training.step import steps_per_call
 
@@ -76,10 +75,9 @@ def against_pytorch(case: Case, train: bool, method: Method) -> Row:
     }
 
 
-def against_onnxruntime(case: Case, method: Method) -> list[Row]:
+def against_onnxruntime(title: str, model: mv.Model, method: Method) -> list[Row]:
     """`Model.predict` on arrays against the float export. Above 1 means that ours is faster."""
-    names = tuple(map(str, range(case.classes)))
-    model = mv.Model(case.config, case.state.variables, names, Preprocessing(*case.image_shape))
+    shape = model.preprocessing.image_shape
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder:
@@ -87,14 +85,14 @@ def against_onnxruntime(case: Case, method: Method) -> list[Row]:
         session = onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
     rows = []
     for size in PREDICTED_BATCHES:
-        images = np.random.default_rng(0).integers(0, 256, (size, *case.image_shape), np.uint8)
+        images = np.random.default_rng(0).integers(0, 256, (size, *shape), np.uint8)
         ours = functools.partial(model.predict, images)
         theirs = functools.partial(session.run, ["probabilities"], {"images": images})
         if not (difference := float(np.abs(ours() - theirs()[0]).max())) < TOLERANCE:
-            raise RuntimeError(f"{case.name}: JAX and onnxruntime differ by {difference:.1e}.")
+            raise RuntimeError(f"{title}: JAX and onnxruntime differ by {difference:.1e}.")
         seconds = interleave({"jax": ours, "onnxruntime": theirs}, method.rounds)
         rates = {name: size / float(np.median(each)) for name, each in seconds.items()}
-        row = {"name": case.name, "batch_size": size, "images_per_second": rates}
+        row = {"name": title, "batch_size": size, "images_per_second": rates}
         rows.append(
             row | ratio(seconds["onnxruntime"], seconds["jax"]) | {"difference": difference}
         )

@@ -16,6 +16,7 @@ from typing import Any
 import jax
 import torch
 
+import multiverse_jax as mv
 from benchmarks import cases
 from benchmarks.agreement import check_agreement
 from benchmarks.comparisons import (
@@ -28,11 +29,12 @@ from benchmarks.comparisons import (
 )
 from benchmarks.peer_programs import use_tf32
 from benchmarks.tables import markdown
+from multiverse_jax import zoo
 from multiverse_jax.cli import flags, runtime
 from multiverse_jax.rules import whole
 
 PARTS = ("train", "inference", "onnxruntime", "copies", "bfloat16")
-NETWORKS = ("recursive", *cases.NETWORKS)
+NETWORKS = ("recursive", *cases.NETWORKS, "zoo")
 SHAPES = ((32, 2), (64, 4), (128, 8), (256, 8))
 
 
@@ -50,10 +52,8 @@ def main() -> None:
     method = Method(arguments.rounds, compile_peer=not arguments.eager)
     machine = _machine() | {"precision": arguments.precision}
     results: dict[str, Any] = {"machine": machine, **{part: [] for part in PARTS}}
-    for case in _cases(arguments):
-        print(f"Timing {case.name}", file=sys.stderr)
-        for part, row in _measure(case, arguments, method):
-            results[part].append(row)
+    for part, row in _rows(arguments, method):
+        results[part].append(row)
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
     print(markdown(results))
@@ -71,6 +71,21 @@ def _choose_device(device: str) -> None:
         torch.backends.cudnn.benchmark = True
 
 
+def _rows(arguments: argparse.Namespace, method: Method) -> Iterator[tuple[str, Row]]:
+    for case in _cases(arguments):
+        print(f"Timing {case.name}", file=sys.stderr)
+        yield from _measure(case, arguments, method)
+    if (
+        "zoo" in arguments.networks
+        and "onnxruntime" in arguments.parts
+        and arguments.device == "cpu"
+    ):
+        for name in zoo.cards():
+            print(f"Timing {name}", file=sys.stderr)
+            for row in against_onnxruntime(name, mv.load(name), method):
+                yield "onnxruntime", row
+
+
 def _measure(
     case: cases.Case, arguments: argparse.Namespace, method: Method
 ) -> Iterator[tuple[str, Row]]:
@@ -85,7 +100,8 @@ def _measure(
             if part in parts:
                 yield part, against_pytorch(timed, part == "train", method) | checked
     if "onnxruntime" in parts and arguments.device == "cpu":
-        yield from (("onnxruntime", row) for row in against_onnxruntime(case, method))
+        for row in against_onnxruntime(case.name, case.untrained, method):
+            yield "onnxruntime", row
     if "copies" in parts and case.name == cases.NIN.name:
         yield "copies", cost_of_change(case, {"multiverse.copies": 5}, method)
     if "bfloat16" in parts:
@@ -93,7 +109,7 @@ def _measure(
 
 
 def _cases(arguments: argparse.Namespace) -> list[cases.Case]:
-    networks = {name: [case] for name, case in cases.NETWORKS.items()}
+    networks = {name: [case] for name, case in cases.NETWORKS.items()} | {"zoo": []}
     networks["recursive"] = [
         cases.recursive(maps, layers, tying == "tied")
         for maps, layers in arguments.shapes
