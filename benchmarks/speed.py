@@ -109,7 +109,8 @@ def _measure(
 
 
 def _cases(arguments: argparse.Namespace) -> list[cases.Case]:
-    networks = {name: [case] for name, case in cases.NETWORKS.items()} | {"zoo": []}
+    networks = {name: [case] for name, case in cases.NETWORKS.items()}
+    networks["zoo"] = []
     networks["recursive"] = [
         cases.recursive(maps, layers, tying == "tied")
         for maps, layers in arguments.shapes
