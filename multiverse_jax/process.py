@@ -24,7 +24,7 @@ def start(cpu_devices: int | None = None, cache_dir: str = "") -> None:
     from multiverse_jax.data.cache import cache_root
     from multiverse_jax.devices import usable_cores
 
-    _keep_freed_memory()
+    keep_freed_memory()
     in_xla_flags = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or in_xla_flags
     if cpu_devices or not chosen:
@@ -46,9 +46,12 @@ def _collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """XLA frees its work space after every step. Were glibc to hand that back to the system, each
     step would fault it in again, which costs the larger networks a quarter of their time.
+
+    Must run before any thread starts. A thread would get a heap of its own, which holds no large
+    block, and which XLA's threads would then use too.
     """
     if platform.libc_ver()[0] != "glibc" or "MALLOC_MMAP_THRESHOLD_" in os.environ:
         return

@@ -20,6 +20,7 @@ def main(config_file: str, workdir: str) -> int:
     # On Windows, a read that waits on standard input itself blocks the loading of libraries.
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    process.keep_freed_memory()
     threading.Thread(target=_stop_when_closed, args=(lifeline,), daemon=True).start()
     return exit_status(lambda: _train(config_file, workdir), whole_process=True)
 
