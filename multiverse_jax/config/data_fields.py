@@ -56,6 +56,7 @@ DATA_FIELDS = {
     "data.fit": Field("crop", one_of(*FITS)),
     "data.pixel_range": Field(FULL_RANGE, _PIXEL_RANGE),
     "data.standardize": Field("channel", one_of("channel", "image")),
+    "data.whiten": Field(False, rules.BOOLEAN),
     "data.orientations": Field(1, one_of(1, 4, 8)),
     "data.target_classes": Field((), rules.CLASSES),
     "data.tuning_classes": Field((), rules.CLASSES),

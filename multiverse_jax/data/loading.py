@@ -62,6 +62,11 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) ->
     own_copy = arrays is not None or bool(config.path)
     places = places_in(data, source)
     statistics = {"mean": data.facts["mean"], "std": data.facts["std"]}
+    preprocessing = Preprocessing(
+        **data.geometry.to_dict(), standardize=config.standardize, **statistics
+    )
+    if config.whiten:
+        preprocessing = preprocessing.whitened(data.splits["train"].images)
     return Dataset(
         train=data.splits["train"],
         validation=data.splits.get("validation"),
@@ -70,9 +75,7 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) ->
         class_names=oriented_names(
             data.class_names, config.orientations, data.splits["train"].images.shape[1:]
         ),
-        preprocessing=Preprocessing(
-            **data.geometry.to_dict(), standardize=config.standardize, **statistics
-        ),
+        preprocessing=preprocessing,
         digest=digest_of(data.digest, held_out and held_out.digest),
         lineage=Lineage(
             source.fingerprint, data.digest, tuple(data.facts["source_classes"]), own_copy

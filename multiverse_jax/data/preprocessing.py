@@ -1,11 +1,14 @@
 """How a picture becomes the network's input. This travels in the model file."""
 
 import dataclasses
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from multiverse_jax.data.whitening import fit_whitening, whiten
 
 # One grey level. A smaller deviation means a flat image or channel, which is not amplified.
 MIN_DEVIATION = 1 / 255
@@ -47,11 +50,11 @@ class Geometry:
         return Geometry(*self.image_shape, self.crop, fit=self.fit, pixel_range=self.pixel_range)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields, without `fit` and `pixel_range` at their defaults.
+        """The fields, without `fit`, `pixel_range` and `whitening` at their defaults.
 
         Model files and the identities of fine-tuned runs go by this, and so stay as 0.1.0 had them.
         """
-        defaults = {"fit": "crop", "pixel_range": FULL_RANGE}.items()
+        defaults = {"fit": "crop", "pixel_range": FULL_RANGE, "whitening": ()}.items()
         return dict(item for item in dataclasses.asdict(self).items() if item not in defaults)
 
 
@@ -60,6 +63,8 @@ class Preprocessing(Geometry):
     """A geometry and a standardisation, by "channel" or by "image".
 
     `mean` and `std` are the training images' statistics for each channel, on a scale of 0 to 1.
+    `whitening`, if it is not empty, is a square filter that is applied last. Its weights are
+    flattened from (side, side, channels, channels).
 
     >>> grey = Preprocessing(1, 2, 1, mean=(0.5,), std=(0.25,))
     >>> grey.apply(np.array([[[[0], [255]]]], np.uint8)).ravel().tolist()
@@ -69,11 +74,13 @@ class Preprocessing(Geometry):
     standardize: str = "channel"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    _: dataclasses.KW_ONLY
+    whitening: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "mean", tuple(map(float, self.mean)))
-        object.__setattr__(self, "std", tuple(map(float, self.std)))
+        for name in ("mean", "std", "whitening"):
+            object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
         if self.standardize not in ("channel", "image"):
             raise ValueError(f'standardize must be "channel" or "image", not {self.standardize!r}')
 
@@ -83,12 +90,22 @@ class Preprocessing(Geometry):
 
     def apply(self, images: jax.Array | np.ndarray) -> jax.Array:
         """Turns uint8 images (..., H, W, C) into standardised float32."""
-        pixels = jnp.asarray(images).astype(jnp.float32) / 255
+        standardised = self._standardised(images, jnp)
+        return whiten(standardised, self.whitening) if self.whitening else standardised
+
+    def whitened(self, images: np.ndarray) -> "Preprocessing":
+        """With the filter that whitens these uint8 images (N, H, W, C)."""
+        # By NumPy, so that loading data starts no backend, which would hold a GPU.
+        weights = fit_whitening(images, lambda image: self._standardised(image, np))
+        return dataclasses.replace(self, whitening=tuple(weights.ravel()))
+
+    def _standardised(self, images: jax.Array | np.ndarray, xp: ModuleType) -> Any:
+        pixels = xp.asarray(images).astype(xp.float32) / 255
         if self.standardize == "image":
             mean = pixels.mean(axis=(-3, -2, -1), keepdims=True)
-            std = jnp.sqrt(jnp.square(pixels - mean).mean(axis=(-3, -2, -1), keepdims=True))
+            std = xp.sqrt(xp.square(pixels - mean).mean(axis=(-3, -2, -1), keepdims=True))
         else:
             shape = (1,) * (pixels.ndim - 1) + (-1,)
-            mean = jnp.asarray(self.mean, jnp.float32).reshape(shape)
-            std = jnp.asarray(self.std, jnp.float32).reshape(shape)
-        return (pixels - mean) / jnp.maximum(std, MIN_DEVIATION)
+            mean = xp.asarray(self.mean, xp.float32).reshape(shape)
+            std = xp.asarray(self.std, xp.float32).reshape(shape)
+        return (pixels - mean) / xp.maximum(std, MIN_DEVIATION)

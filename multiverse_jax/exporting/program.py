@@ -51,9 +51,12 @@ def lowered(model: Model) -> Graph:
 
 
 def description(model: Model) -> dict[str, Any]:
+    preprocessing = dataclasses.asdict(model.preprocessing)
+    # The filter is among the export's own weights.
+    del preprocessing["whitening"]
     about = {
         "class_names": model.class_names,
-        "preprocessing": dataclasses.asdict(model.preprocessing),
+        "preprocessing": preprocessing,
         "threshold": model.threshold,
     }
     return about | ({"known": model.known_rule.to_json()} if model.known_rule else {})

@@ -27,6 +27,9 @@ def data_to_size_for(data: ConfigDict) -> tuple[Preprocessing, Sequence[str]]:
     # With all their digits, since an export's description has them.
     mean, std = (tuple(np.linspace(low, 1.1 * low, channels)) for low in (4 / 9, 2 / 9))
     preprocessing = Preprocessing(side, side, channels, data.crop, data.standardize, mean, std)
+    if data.whiten:
+        noise = np.random.default_rng(0).integers(256, size=(1, side, side, channels))
+        preprocessing = preprocessing.whitened(noise)
     classes = set(range(_OFFICIAL_CLASSES[data.name])) - held_out
     return preprocessing, [f"class {number}" for number in classes]
 

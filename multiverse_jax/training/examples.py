@@ -72,6 +72,8 @@ def augmented_sheet(
     """uint8 (rows, columns, H, W, C): a few `plain` images, each with some of its changes."""
     rows = np.unique(np.linspace(0, len(plain) - 1, _SHEET_ROWS).astype(int))
     batch = {name: array[np.tile(rows, _SHEET_DRAWS)] for name, array in examples.items()}
+    # Whitened pictures would be hard to recognise.
+    preprocessing = dataclasses.replace(preprocessing, whitening=())
 
     @jax.jit
     def changed(batch: Batch) -> jax.Array:

@@ -56,6 +56,7 @@ def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
         "data.image_size": config.data.image_size or max(preprocessing.height, preprocessing.width),
         "data.channels": preprocessing.channels,
         "data.standardize": preprocessing.standardize,
+        "data.whiten": bool(preprocessing.whitening),
         "finetune.digest": fingerprint_of(base),
     }
     if config.finetune.freeze:
@@ -76,7 +77,7 @@ def _check_fixed(starts: Sequence[str], layers: Sequence[str]) -> None:
 
 
 def standardised_like(base: Model, dataset: Dataset) -> Dataset:
-    statistics: dict[str, Any] = {"mean": base.preprocessing.mean, "std": base.preprocessing.std}
+    statistics = {name: getattr(base.preprocessing, name) for name in ("mean", "std", "whitening")}
     preprocessing = dataclasses.replace(dataset.preprocessing, **statistics)
     return dataclasses.replace(dataset, preprocessing=preprocessing)
 

@@ -31,7 +31,9 @@ from multiverse_jax.training.setup import Setup, set_up
 
 logger = logging.getLogger(__name__)
 
-_TEACHERS_OWN = "data.image_size", "data.largest_size", "data.channels", "data.standardize"
+_TEACHERS_OWN = tuple(
+    f"data.{name}" for name in ("image_size", "largest_size", "channels", "standardize", "whiten")
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -60,6 +60,16 @@ def test_every_trunk_runs_in_every_runtime(settings, standardize):
     assert_within(0.5, in_micro(exporting.tflite.written(graph, {}, VARIED)[0], VARIED, outputs=2))
 
 
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite", ".stablehlo"])
+def test_an_export_whitens_as_the_model_does(tmp_path, suffix):
+    if suffix == ".tflite":
+        pytest.importorskip("ai_edge_litert")
+    plain = random_model(TIED)
+    model = dataclasses.replace(plain, preprocessing=plain.preprocessing.whitened(VARIED))
+    assert relative_error(model.embed(VARIED), plain.embed(VARIED)) > 0.1
+    assert mv.export(model, tmp_path / f"m{suffix}") < 1e-4
+
+
 @pytest.mark.parametrize("options", [{}, {"int8": True, "calibration": VARIED}], ids=len)
 def test_onnx_takes_any_batch_and_describes_itself(tmp_path, options):
     model = random_model(TIED)
