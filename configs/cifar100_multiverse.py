@@ -30,6 +30,8 @@ VARIANTS = {
         "train.warmup_steps": 0,
         "train.clip_norm": 0.0,
     },
+    # Without batch norm, SGD is slow to start this net. The embedding and the head stay with SGD.
+    "muon": {"data.whiten": True, "train.muon_rate": 0.02},
     "small": {
         "model.name": "small",
         "train.epochs": 10,
