@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from multiverse_jax.layers.convolution import convolve_constant
+
 SIDE = 7
 # Added to each eigenvalue, on inputs of unit variance, so that noise is hardly amplified.
 DAMPING = 0.1
@@ -42,19 +44,13 @@ def whiten(images: jax.Array, weights: Sequence[float]) -> jax.Array:
     """Filters standardised images (..., H, W, C). Beyond an edge, its pixels are repeated."""
     channels = images.shape[-1]
     side = math.isqrt(len(weights)) // channels
+    kernel = np.reshape(weights, (side, side, channels, channels))
     padded = images.reshape(-1, *images.shape[-3:])
     # `jnp.pad` would slice along the batch too, which an export refuses.
     for axis in (1, 2):
         first, last = ([jax.lax.index_in_dim(padded, end, axis)] * (side // 2) for end in (0, -1))
         padded = jnp.concatenate([*first, padded, *last], axis)
-    filtered = jax.lax.conv_general_dilated(
-        padded,
-        jnp.asarray(np.reshape(weights, (side, side, channels, channels)), images.dtype),
-        (1, 1),
-        "VALID",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    )
-    return filtered.reshape(images.shape)
+    return convolve_constant(padded, kernel).reshape(images.shape)
 
 
 def _patches(image: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

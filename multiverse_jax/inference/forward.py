@@ -95,9 +95,9 @@ def _jitted(
     classifier: Classifier, preprocessing: Preprocessing, mesh: Mesh, method: Method
 ) -> jax.stages.Wrapped:
     def forward(variables: Variables, inputs: jax.Array, path: CopyPath) -> Any:
-        x = inputs if classifier.takes_features else preprocessing.apply(inputs)
         # Accelerators round float32 products by default, which would blur spectra and ranks.
         with jax.default_matmul_precision("highest"):
+            x = inputs if classifier.takes_features else preprocessing.apply(inputs)
             return classifier.apply(variables, x, path, method=method)
 
     whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)

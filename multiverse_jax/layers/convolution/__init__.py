@@ -8,10 +8,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.convolution.depthwise import grouped, shifted_maps
-from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
+from multiverse_jax.layers.convolution.direct import by_spectra, direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
 from multiverse_jax.layers.convolution.tiles import winograd_tiles
 from multiverse_jax.layers.convolution.unfolded import unfolded
@@ -61,6 +63,13 @@ def convolve_depthwise(x: jax.Array, kernel: jax.Array, stride: int, convolution
     return (grouped if _is_plain(x, kernel, convolution) else shifted_maps)(x, kernel, stride)
 
 
+def convolve_constant(x: jax.Array, kernel: np.ndarray) -> jax.Array:
+    """An unpadded convolution of images (N, H, W, C) with a wide filter that is not trained."""
+    if _is_plain(x, kernel, "auto"):
+        return reference(x, jnp.asarray(kernel, x.dtype), 1, margins=((0, 0), (0, 0)))
+    return by_spectra(x, kernel)
+
+
 def rectify(x: jax.Array, convolution: str) -> jax.Array:
     """The ReLU after a batch norm."""
     is_plain = wants_reference(convolution) or jax.default_backend() != "cpu" or x.shape[0] == 1
@@ -89,7 +98,7 @@ def fastest_path(
     return unfolded if shape[1] * shape[2] >= 32 * 32 else direct
 
 
-def _is_plain(x: jax.Array, kernel: jax.Array, convolution: str) -> bool:
+def _is_plain(x: jax.Array, kernel: jax.Array | np.ndarray, convolution: str) -> bool:
     return wants_reference(convolution) or not _can_tune(
         jax.default_backend(), x.shape, kernel.shape
     )

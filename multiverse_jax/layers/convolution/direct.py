@@ -2,6 +2,8 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from multiverse_jax.layers.pooling import max_pool
 
@@ -32,3 +34,17 @@ def pointwise(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
 def direct(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
     """`lax.conv`, then the pooling whose gradient is fast on a CPU."""
     return max_pool(reference(x, kernel, 1), pool, pool)
+
+
+def by_spectra(x: jax.Array, kernel: np.ndarray) -> jax.Array:
+    """An unpadded convolution as a product of Fourier transforms.
+
+    With three maps out, `lax.conv` leaves most of each vector empty, and is seven times slower.
+    """
+    # The transform is fastest for lengths with small factors.
+    size = [side + -side % 8 for side in x.shape[1:3]]
+    filters = np.fft.rfft2(kernel.transpose(2, 3, 0, 1), size).conj()
+    spectra = jnp.fft.rfft2(x.transpose(0, 3, 1, 2), size)
+    y = jnp.fft.irfft2((spectra[:, :, None] * filters[None].astype(spectra.dtype)).sum(1), size)
+    height, width = (x.shape[1 + axis] - kernel.shape[axis] + 1 for axis in (0, 1))
+    return y[:, :, :height, :width].transpose(0, 2, 3, 1)
