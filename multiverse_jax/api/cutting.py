@@ -10,9 +10,8 @@ from multiverse_jax.api.models import AnyModel, as_model
 from multiverse_jax.api.results import Figures
 from multiverse_jax.data.inputs import as_images
 from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
-from multiverse_jax.inference.files import listed_images
-from multiverse_jax.inference.model import Images, Model
-from multiverse_jax.inference.model_file import holds_model, write_model
+from multiverse_jax.inference.model import Images, Model, holds_model, write_model
+from multiverse_jax.inference.predicting import listed_images
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
 

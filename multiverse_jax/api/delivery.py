@@ -9,7 +9,7 @@ from multiverse_jax.api import tables
 from multiverse_jax.api.results import Figures, Rows
 from multiverse_jax.data.text_files import Row, write_csv_file
 from multiverse_jax.errors import UnreadableError
-from multiverse_jax.inference.files import ImageReader
+from multiverse_jax.inference.predicting import ImageReader
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath, write_atomically
 

@@ -11,9 +11,9 @@ from multiverse_jax.api.delivery import Output, delivery, unless_any_failed
 from multiverse_jax.api.models import AnyModel, reading_as
 from multiverse_jax.api.predicting import embedder
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference import duplicates as finding
-from multiverse_jax.inference.gallery import Gallery
+from multiverse_jax.inference import searching as finding
 from multiverse_jax.inference.model import Images
+from multiverse_jax.inference.searching import Gallery
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +46,9 @@ def duplicates(
     threshold = rules.COSINE.checked("threshold", threshold)
     likeness = rules.RATE.checked("likeness", likeness)
     reader, deliver = embedder(reading_as(model, reading), "weights"), delivery(output, _COLUMNS)
-    if len(gallery := Gallery(reader, images)) > finding.MOST_IMAGES:
+    if len(gallery := Gallery(reader, images)) > finding.MOST_COMPARED:
         raise UserError(
-            f"duplicates compares up to {finding.MOST_IMAGES:,} images, not {len(gallery):,}. "
+            f"duplicates compares up to {finding.MOST_COMPARED:,} images, not {len(gallery):,}. "
             "Give a part of them at a time."
         )
     rows, embeddings = map(np.concatenate, zip(*gallery.embeddings(), strict=True))

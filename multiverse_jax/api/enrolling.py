@@ -17,15 +17,14 @@ from multiverse_jax.data.examples import label_names, labelled_examples
 from multiverse_jax.data.sources.named_files import class_name
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.evaluation.arrays import as_finite
-from multiverse_jax.inference.enrolling import (
+from multiverse_jax.inference.model import Images, Model, holds_model, write_model
+from multiverse_jax.inference.predicting import listed_images
+from multiverse_jax.inference.recognising import (
     MOST_STRANGERS,
     classes_after,
     enrolled,
     most_confused,
 )
-from multiverse_jax.inference.files import listed_images
-from multiverse_jax.inference.model import Images, Model
-from multiverse_jax.inference.model_file import holds_model, write_model
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
 

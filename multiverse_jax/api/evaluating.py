@@ -12,7 +12,7 @@ from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.inference.scoring import score
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.reporting import figures
-from multiverse_jax.reporting.depth import depth_figure
+from multiverse_jax.reporting.curves import depth_figure
 from multiverse_jax.storage import AnyPath, write_atomically
 
 _FIGURES = ".png", ".pdf"

@@ -12,8 +12,8 @@ from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.files import listed_images
 from multiverse_jax.inference.model import Images, Model
+from multiverse_jax.inference.predicting import listed_images
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
 

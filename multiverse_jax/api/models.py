@@ -13,7 +13,7 @@ from multiverse_jax.api.results import Figures
 from multiverse_jax.config import checked_config, stored_config
 from multiverse_jax.data.sources.source import HINT_FIELDS
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.locate import open_model
+from multiverse_jax.inference.loading import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import AnyPath, read_json

@@ -14,8 +14,8 @@ from multiverse_jax.inference.embedding_file import (
     holds_embeddings,
     write_embeddings,
 )
-from multiverse_jax.inference.files import ImageReader, Outputs, listed_images
 from multiverse_jax.inference.model import CopyRule, Images, refuse_probabilities
+from multiverse_jax.inference.predicting import ImageReader, Outputs, listed_images
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
 

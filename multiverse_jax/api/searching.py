@@ -16,13 +16,13 @@ from multiverse_jax.data.inputs import as_images
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.errors import listed
 from multiverse_jax.evaluation.retrieval import nearest
-from multiverse_jax.inference.files import listed_images, name_of
-from multiverse_jax.inference.gallery import Gallery
 from multiverse_jax.inference.model import CopyRule, Images
+from multiverse_jax.inference.predicting import listed_images, name_of
+from multiverse_jax.inference.searching import Gallery
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.reporting import figures
+from multiverse_jax.reporting.galleries import Tile, contact_sheet
 from multiverse_jax.reporting.lettering import literal
-from multiverse_jax.reporting.neighbours import Tile, contact_sheet
 from multiverse_jax.storage import AnyPath, write_atomically
 
 logger = logging.getLogger(__name__)

@@ -29,8 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_summary(arguments: argparse.Namespace, model: "mv.Model") -> None:
-    from multiverse_jax.reporting.advice import advice
-    from multiverse_jax.reporting.run_tables import headline_table
+    from multiverse_jax.reporting.summary import advice, headline_table
     from multiverse_jax.runs import RunFolder
 
     assert model.folder

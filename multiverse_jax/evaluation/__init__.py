@@ -5,7 +5,6 @@ import lazy_loader
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submodules=[
-        "all_pairs",
         "arrays",
         "complexity",
         "few_shot",
@@ -13,7 +12,6 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "pairs",
         "rademacher",
         "retrieval",
-        "scatter",
         "spectra",
         "strangers",
         "verification",

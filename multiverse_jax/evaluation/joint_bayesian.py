@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.all_pairs import best_balanced_accuracy
 from multiverse_jax.evaluation.arrays import as_embeddings, as_pairs, blocks
-from multiverse_jax.evaluation.scatter import ClassScatter
+from multiverse_jax.evaluation.spectra import ClassScatter
+from multiverse_jax.evaluation.verification import best_balanced_accuracy
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,20 +1,26 @@
 """Same or not: cosine scores, accuracy over folds as for LFW, and the ROC curve."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.all_pairs import best_balanced_accuracy
 from multiverse_jax.evaluation.arrays import (
     as_embeddings,
     as_finite,
     as_groups,
     as_pairs,
     blocks,
+    require_both_kinds,
     unit_rows,
 )
+
+_DISTANCE_STEPS = 2**20
+
+# From two runs of images to the matrix of their distances, each from 0 to 1.
+Distances = Callable[[slice, slice], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,3 +177,18 @@ def _best_threshold(ascending: np.ndarray, same: np.ndarray) -> float:
 def _just_below(score: float) -> float:
     """Finite, to fit in JSON, and still below `score` when compared in float32."""
     return float(score - 1e-6 * (abs(score) or 1.0))
+
+
+def best_balanced_accuracy(distances: Distances, labels: ArrayLike, images: int) -> float:
+    """Pairs are counted into a histogram, so memory is linear in the images and time quadratic."""
+    classes = as_groups(labels, "labels", images)
+    require_both_kinds(classes)
+    counts = np.zeros(2 * (_DISTANCE_STEPS + 1), np.int64)
+    index = np.arange(images)
+    for block in blocks(images, images):
+        rest = slice(block.start, None)
+        cells = 2 * np.rint(distances(block, rest) * _DISTANCE_STEPS).astype(np.intp)
+        cells += classes[block, None] == classes[rest]
+        counts += np.bincount(cells[index[block, None] < index[rest]], minlength=len(counts))
+    different, same = counts[0::2].cumsum(), counts[1::2].cumsum()
+    return float(0.5 + 0.5 * np.max(same / same[-1] - different / different[-1]))

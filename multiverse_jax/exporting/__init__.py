@@ -16,8 +16,7 @@ from multiverse_jax.exporting.precision import with_float_start
 from multiverse_jax.exporting.program import description, lowered
 from multiverse_jax.exporting.result import Export
 from multiverse_jax.exporting.tflite.header import c_header, is_own_header
-from multiverse_jax.inference import model_file
-from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.model import Model, holds_model, read_model, to_bytes
 from multiverse_jax.storage import replacing, write_atomically
 
 logger = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ def check_format(file: Path, int8: bool) -> None:
 
 def may_replace(file: Path) -> bool:
     """A header could be the user's own source code, and weights could be another program's."""
-    is_own = {".h": is_own_header, ".safetensors": model_file.holds_model}.get(file.suffix.lower())
+    is_own = {".h": is_own_header, ".safetensors": holds_model}.get(file.suffix.lower())
     return not is_own or is_own(file)
 
 
@@ -110,14 +109,14 @@ def _in_int8(
 
 def _export_for_jax(model: Model, file: Path) -> Export:
     is_model = file.suffix.lower() == ".safetensors"
-    content = (model_file if is_model else stablehlo).to_bytes(model.averaged())
+    content = (to_bytes if is_model else stablehlo.to_bytes)(model.averaged())
     with replacing(file) as partial:
         partial.write(content)
         partial.flush()
 
         def run(images: np.ndarray) -> checking.Results:
             if is_model:
-                written = model_file.read_model(Path(partial.name), model.config.model.name)
+                written = read_model(Path(partial.name), model.config.model.name)
                 return checking.results_of(written, images)
             return stablehlo.run(content, images)
 

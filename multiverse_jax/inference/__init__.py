@@ -1,1 +1,1 @@
-"""The trained model, its file, and the figures measured with it."""
+"""The trained model, and what is done with it: predicting, scoring, recognising and searching."""

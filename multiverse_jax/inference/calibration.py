@@ -9,7 +9,7 @@ import scipy.special
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.dataset import Split
-from multiverse_jax.inference.features import inputs_of
+from multiverse_jax.inference.forward import inputs_of
 from multiverse_jax.inference.model import Model
 
 _MOST_CHANGE = 20.0

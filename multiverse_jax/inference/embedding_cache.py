@@ -18,7 +18,7 @@ import numpy as np
 from multiverse_jax.data.cache import CLOCK_TICK_NS, locked
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.arrays import blocks
-from multiverse_jax.inference.files import ImageReader
+from multiverse_jax.inference.predicting import ImageReader
 from multiverse_jax.storage import replacing
 
 logger = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ from flax import traverse_util
 
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.evaluation.arrays import blocks
-from multiverse_jax.inference.files import Outputs
 from multiverse_jax.inference.model import CopyRule, Model
+from multiverse_jax.inference.predicting import Outputs
 from multiverse_jax.storage import digest_arrays, replacing
 
 # The digest goes in the archive's comment, so that NumPy still finds just the two arrays.

@@ -1,6 +1,7 @@
 """The forward pass over any number of images, in batches of a few fixed sizes."""
 
 import collections
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -10,10 +11,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from multiverse_jax.data.dataset import Split
 from multiverse_jax.data.inputs import FileImages
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.devices import batch_mesh, replicated
-from multiverse_jax.inference.features import Features
 from multiverse_jax.layers.batch import BATCH_AXIS
 from multiverse_jax.models.classifier import Classifier, Variables
 from multiverse_jax.models.trunk import CopyPath
@@ -21,10 +22,34 @@ from multiverse_jax.models.trunk import CopyPath
 _SMALLEST_BATCH = 8
 LARGEST_BATCH = 1024
 
-# Images at the model's size, or its trunk's features of them.
-Inputs = np.ndarray | FileImages | Features
 # What to compute with a classifier from standardised inputs, along a path.
 Method = Callable[[Classifier, jax.Array, CopyPath], Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Features:
+    """Given to a model in place of images, these go straight to the layers above its trunk."""
+
+    values: np.ndarray  # float32 (N, D)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class FeaturedSplit(Split):
+    features: np.ndarray
+
+    def spread(self, most: int) -> "FeaturedSplit":
+        sample = Split(self.features, self.labels).spread(most)
+        images = super().spread(most).images
+        return FeaturedSplit(images, sample.labels, features=sample.images)
+
+
+# Images at the model's size, or its trunk's features of them.
+Inputs = np.ndarray | FileImages | Features
+
+
+def inputs_of(split: Split) -> np.ndarray | Features:
+    """What a model is given for these images."""
+    return Features(split.features) if isinstance(split, FeaturedSplit) else split.images
 
 
 def embed_and_classify(

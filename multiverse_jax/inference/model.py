@@ -1,25 +1,34 @@
-"""A trained network with all that is needed to use it."""
+"""A trained network with all that is needed to use it, and the file that holds it."""
 
+import contextlib
 import dataclasses
 import functools
+import hashlib
 import itertools
+import json
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import jax
 import numpy as np
+import safetensors
+import safetensors.numpy
+from flax import traverse_util
 from ml_collections import ConfigDict
 
-from multiverse_jax.config import checked_config
+from multiverse_jax.config import checked_config, stored_config
+from multiverse_jax.config.fields import flatten
+from multiverse_jax.config.identity import without_paths
+from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
 from multiverse_jax.data.preprocessing import Preprocessing
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import UserError, printable, refuse_newer_format
 from multiverse_jax.evaluation.strangers import KnownRule
-from multiverse_jax.inference.enrolment import Enrolment
 from multiverse_jax.inference.forward import (
     Inputs,
     Method,
@@ -28,7 +37,10 @@ from multiverse_jax.inference.forward import (
     with_each_head,
 )
 from multiverse_jax.models.classifier import Classifier, Variables, build_model, variable_shapes
+from multiverse_jax.models.names import TRUNK_NAME, is_built_in
+from multiverse_jax.models.vetting import vetted_shapes
 from multiverse_jax.models.weights import count_params
+from multiverse_jax.storage import digest_arrays, write_atomically
 
 # An array (N, H, W, C), or one or more paths, open files, Pillow images or arrays.
 Images = Any
@@ -38,10 +50,36 @@ CopyRule = str | int | Mapping[str, int]
 # Averaging probabilities takes one pass through the network for each path under the head.
 MOST_AVERAGED_PATHS = 256
 
+FORMAT_VERSION = 2
+# One key holds everything: safetensors writes several in no fixed order.
+_METADATA_KEY = "multiverse_jax"
 
-def refuse_probabilities(copies: CopyRule) -> None:
-    if copies == "probabilities":
-        raise UserError("Embeddings have no probabilities. Use averaged weights or one path.")
+_ANSWER_LENGTH = 32
+# Of the answer's length. It allows for a trunk that computes in bfloat16, on another device.
+_ANSWER_TOLERANCE = 0.03
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Enrolment:
+    """Embeddings are float16 and of length 1. They serve only to set the threshold anew.
+
+    Attributes:
+        examples: A few of each class.
+        labels: The class of each of `examples`.
+        strangers: Empty, unless some were given.
+        false_accept_rate: The one that was asked for.
+        trained_classes: Those that the embedding was trained on, which are no test of it.
+    """
+
+    examples: np.ndarray
+    labels: np.ndarray
+    strangers: np.ndarray
+    false_accept_rate: float
+    trained_classes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        # JSON gives a list back.
+        object.__setattr__(self, "trained_classes", tuple(self.trained_classes))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -182,9 +220,13 @@ class Model:
 
     def as_path(self) -> Path:
         """Its run folder or, if that does not hold it as it is now, a model file in the cache."""
-        from multiverse_jax.inference.model_file import cached_file
-
-        return cached_file(self)
+        content = to_bytes(self)
+        with contextlib.suppress(OSError):
+            if self.folder and self.file and self.file.read_bytes() == content:
+                return self.folder
+        path = cache_root() / "models" / f"{hashlib.sha256(content).hexdigest()[:32]}.safetensors"
+        write_atomically(path, content)
+        return path
 
     def embed_decoded(self, images: Inputs, copies: CopyRule = "weights") -> np.ndarray:
         refuse_probabilities(copies)
@@ -241,3 +283,125 @@ class Model:
                 offered = ", ".join(f"{name} (0 to {k - 1})" for name, k in available.items())
                 raise UserError(f"There is no copy {copy} of {layer}. The copies are: {offered}.")
         return path
+
+
+def refuse_probabilities(copies: CopyRule) -> None:
+    if copies == "probabilities":
+        raise UserError("Embeddings have no probabilities. Use averaged weights or one path.")
+
+
+# Attributes that a model may lack. Their arrays go beside the weights, and the rest in the header.
+_RECORDS = {"known_rule": KnownRule, "enrolment": Enrolment}
+
+
+def write_model(model: Model, path: Path) -> None:
+    write_atomically(path, to_bytes(model))
+
+
+def holds_model(path: Path) -> bool:
+    """Whether `write_model` wrote the file. Other programs' weights have the same extension."""
+    with (
+        contextlib.suppress(safetensors.SafetensorError),
+        safetensors.safe_open(path, "numpy") as f,
+    ):
+        return _METADATA_KEY in (f.metadata() or {})
+    return False
+
+
+def to_bytes(model: Model) -> bytes:
+    flat = traverse_util.flatten_dict(dict(model.variables))
+    # Quoted, since some of Flax's layers have a slash in their variables' names.
+    arrays = {
+        "/".join(quote(key, safe="") for key in path): np.asarray(array, order="C")
+        for path, array in flat.items()
+    }
+    header = {
+        "format_version": FORMAT_VERSION,
+        "config": without_paths(model.config).to_dict(),
+        "class_names": model.class_names,
+        "preprocessing": model.preprocessing.to_dict(),
+        "lineage": dataclasses.asdict(model.lineage),
+        "threshold": model.threshold,
+    }
+    for name in _RECORDS:
+        if record := getattr(model, name):
+            own = {key: v for key, v in vars(record).items() if isinstance(v, np.ndarray)}
+            arrays |= {f"{name}/{key}": np.asarray(v, order="C") for key, v in own.items()}
+            header[name] = {key: v for key, v in vars(record).items() if key not in own}
+    if not is_built_in(model.config.model.name):
+        header["trunk_answer"] = answer_of(model)
+    header["sha256"] = digest_arrays(arrays, json.dumps(header, sort_keys=True))
+    return safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(header)})
+
+
+def read_model(path: Path, trunk: type | str | None = None) -> Model:
+    """A model whose trunk is not built in can be run only if that is given as `trunk`."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = (file.metadata() or {}).get(_METADATA_KEY)
+            header = dict(json.loads(metadata)) if metadata else {}
+            arrays = {name: file.get_tensor(name) for name in file.keys() if header}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, ValueError, TypeError) as error:
+        raise UserError(
+            f"{path} is damaged or is not a model file ({error}). "
+            "Give a run folder or a .safetensors file."
+        ) from error
+    if not header:
+        raise UserError(f"{path} holds weights, but not a model written by multiverse_jax.")
+    refuse_newer_format(path, header.get("format_version", 0), FORMAT_VERSION)
+    if header.pop("sha256", None) != digest_arrays(arrays, json.dumps(header, sort_keys=True)):
+        raise UserError(f"{path} is damaged: its content does not match its digest. Copy it again.")
+    variables = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
+    tree = traverse_util.unflatten_dict(variables)
+    records = {n: kind(**header[n], **tree.pop(n)) for n, kind in _RECORDS.items() if n in header}
+    model = Model(
+        stored_config(header["config"]),
+        tree,
+        tuple(header["class_names"]),
+        Preprocessing(**header["preprocessing"]),
+        Lineage(**header["lineage"]),
+        header["threshold"],
+        path.absolute(),
+        **records,
+    )
+    return with_trunk(model, trunk, header.get("trunk_answer", [])) if trunk else model
+
+
+def answer_of(model: Model) -> list[float]:
+    """Part of the embedding of one fixed picture, which the model file keeps."""
+    shape = model.preprocessing.image_shape
+    picture = np.random.RandomState(0).randint(0, 256, (1, *shape)).astype(np.uint8)
+    (embedding,) = model.embed_decoded(picture)
+    return embedding[:: math.ceil(len(embedding) / _ANSWER_LENGTH)].tolist()
+
+
+def difference_from(model: Model, answer: Sequence[float]) -> str:
+    """How the model's trunk differs from the one that gave `answer` with these weights, or ""."""
+    wanted = _shapes(vetted_shapes(model.classifier, model.preprocessing.image_shape))
+    if differing := wanted.items() ^ _shapes(model.variables).items():
+        return f"they differ in {printable(min(differing)[0])}"
+    # As it stands, NaN would compare as near to anything.
+    now, then = np.nan_to_num(answer_of(model)), np.nan_to_num(answer)
+    if np.linalg.norm(now - then) > _ANSWER_TOLERANCE * np.linalg.norm(then):
+        return "it gives other features from the same weights"
+    return ""
+
+
+def with_trunk(model: Model, trunk: type | str, answer: Sequence[float]) -> Model:
+    """The class may have moved or been renamed, but must still compute what it did in training."""
+    name = model.config.model.name
+    if is_built_in(name) or is_built_in(given := TRUNK_NAME.checked("trunk", trunk)):
+        return model
+    config = checked_config(flatten(model.config) | {"model.name": given})
+    model = dataclasses.replace(model, config=config)
+    if difference := difference_from(model, answer):
+        raise UserError(
+            f"The trunk {given} is not the {printable(name)} that {model.file} was trained with: "
+            f"{difference}. Give the class as it was then, or train the new one in another workdir."
+        )
+    return model
+
+
+def _shapes(variables: Variables) -> dict[str, tuple[int, ...]]:
+    flat = traverse_util.flatten_dict(dict(variables), sep="/")
+    return {name: array.shape for name, array in flat.items()}

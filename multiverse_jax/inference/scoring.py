@@ -1,27 +1,53 @@
-"""Running a model over labelled images, and handing the arrays to `evaluation`."""
+"""Measuring a model on labelled images, and everything that a finished run reports of it."""
 
 import dataclasses
 import itertools
+import logging
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from multiverse_jax.data.dataset import Split, Target
+from multiverse_jax.data.dataset import Dataset, Split, Target
+from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.arrays import unit_rows
+from multiverse_jax.evaluation.complexity import bound_from_kernels
+from multiverse_jax.evaluation.few_shot import few_shot_accuracy, identification_rate
 from multiverse_jax.evaluation.joint_bayesian import JointBayesian
 from multiverse_jax.evaluation.pairs import draw_pairs
+from multiverse_jax.evaluation.retrieval import neighbours, retrieval
+from multiverse_jax.evaluation.spectra import covariance_spectrum, effective_rank, fisher_spectrum
 from multiverse_jax.evaluation.verification import (
     all_pairs_accuracy,
     cosine_scores,
     pair_accuracy,
     roc,
 )
-from multiverse_jax.inference.features import inputs_of
-from multiverse_jax.inference.forward import with_each_head
+from multiverse_jax.inference.forward import inputs_of, with_each_head
 from multiverse_jax.inference.model import CopyRule, Model
-from multiverse_jax.inference.recognition import chosen_ways, picture_arrays, recognition_figures
+from multiverse_jax.models.weights import kernels_in_order, largest_cosine
+
+logger = logging.getLogger(__name__)
 
 MOST_COMPARED_PATHS = 8
 # Time grows with the square of the number of images.
 MOST_IMAGES_FOR_ALL_PAIRS = 20_000
+
+_USUAL_WAYS = 20
+_QUERIES_SHOWN, _NEIGHBOURS_SHOWN = 6, 7
+_CLASSES_MAPPED, _MAPPED_OF_EACH, _DIMENSIONS_MAPPED = 10, 40, 32
+
+
+# Spectra and Joint Bayesian cost the cube of the width, and an embedding for each image.
+WIDEST_ANALYSED_EMBEDDING = 1024
+# With fewer, a single image is over 2 points of error.
+_FEW_VALIDATION_IMAGES = 50
+
+Figures = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+IMAGES_KEPT = 24
+_MOST_LISTED = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -133,3 +159,162 @@ def verify(
     figures |= recognition_figures(embeddings, target.labels, ways, shots, false_accept_rate)
     arrays = {"pair_scores": scores, "pair_same": same, "pair_folds": folds}
     return figures, arrays | picture_arrays(embeddings, target)
+
+
+def chosen_ways(labels: np.ndarray, ways: int | None, shots: int) -> int:
+    """0 if the classes are too few for an episode, and none was asked for."""
+    usable = int(np.sum(np.bincount(labels) > shots))
+    if usable >= (ways or 2):
+        return ways or min(usable, _USUAL_WAYS)
+    if ways or shots > 1:
+        raise UserError(
+            f"{usable:,} of the classes have over {shots} image(s), and {ways or 2} must. "
+            "Ask for fewer ways or shots."
+        )
+    return 0
+
+
+def recognition_figures(
+    embeddings: np.ndarray, labels: np.ndarray, ways: int, shots: int, false_accept_rate: float
+) -> dict[str, float]:
+    # A pairs file may set an image beside itself, and have no two of one class.
+    figures = retrieval(embeddings, labels)._asdict() if np.bincount(labels).max() > 1 else {}
+    if not ways:
+        return figures
+    accuracy, interval = few_shot_accuracy(embeddings, labels, ways, shots)
+    # At least half of the classes are left to be strangers.
+    enrolled = min(ways, len(np.unique(labels)) // 2)
+    rate = identification_rate(embeddings, labels, false_accept_rate, enrolled, shots)
+    return figures | {
+        "ways": ways,
+        "shots": shots,
+        "few_shot_accuracy": accuracy,
+        "few_shot_interval": interval,
+        "identification_classes": enrolled,
+        "identification_rate": rate,
+    }
+
+
+def picture_arrays(embeddings: np.ndarray, target: Target) -> dict[str, np.ndarray]:
+    """Some queries with their nearest images, and a sample of the largest classes to map."""
+    labels = np.asarray(target.labels)
+    sizes = np.bincount(labels)
+    shuffled = np.random.RandomState(0).permutation(np.flatnonzero(sizes))
+    largest = shuffled[np.argsort(-sizes[shuffled], kind="stable")][:_CLASSES_MAPPED]
+    members = [np.flatnonzero(labels == number)[:_MAPPED_OF_EACH] for number in largest]
+    queries = np.array([rows[0] for rows in members[:_QUERIES_SHOWN]])
+    shown = np.hstack([queries[:, None], neighbours(embeddings, queries, _NEIGHBOURS_SHOWN)])
+    units = unit_rows(embeddings[mapped := np.concatenate(members)])
+    left, lengths, _ = np.linalg.svd(units - units.mean(axis=0), full_matrices=False)
+    return {
+        "target_names": np.array(target.class_names),
+        "neighbour_images": np.asarray(target.images[shown]),
+        "neighbour_labels": labels[shown],
+        "map_embeddings": (left * lengths)[:, :_DIMENSIONS_MAPPED].astype(np.float32),
+        "map_labels": labels[mapped],
+    }
+
+
+def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
+    """The figures of `result.json` and the arrays of `evaluation.npz`."""
+    analysed = model.params["head"]["kernel"].shape[1] <= WIDEST_ANALYSED_EMBEDDING
+    train = score(model, dataset.train, keep_embeddings=analysed and dataset.target is not None)
+    validation = (
+        score(model, dataset.validation, keep_embeddings=analysed) if dataset.validation else None
+    )
+    test = score(model, dataset.test) if dataset.test else None
+    figures: Figures = {"num_params": model.num_params}
+    scored = {"train": train, "validation": validation, "test": test}
+    for name, scores in scored.items():
+        figures[f"{name}_error"] = scores.error if scores else None
+        figures[f"{name}_examples"] = len(scores.labels) if scores else 0
+    if warning := validation_warning(figures):
+        logger.warning("%s", warning)
+    if _theorem_3_applies(model) and (kernels := kernels_in_order(model.classifier, model.params)):
+        figures["complexity_factor"] = dataclasses.asdict(bound_from_kernels(kernels))
+
+    shown = dataset.test or dataset.validation or dataset.train
+    arrays = _predictions(test or validation or train, shown)
+    arrays |= review_arrays(dataset, {name: s for name, s in reversed(scored.items()) if s})
+    arrays["train_hashes"] = dataset.train_hashes
+    if model.classifier.copies:
+        figures["mean_abs_cosine"] = float(largest_cosine(model.classifier, model.params))
+        figures["path_agreement"], figures["path_errors"] = compare_paths(model, shown)
+    if validation and validation.embeddings is not None:
+        arrays["spectrum"] = covariance_spectrum(validation.embeddings)
+        arrays["centred_spectrum"] = covariance_spectrum(validation.embeddings, centred=True)
+        arrays["fisher_spectrum"] = fisher_spectrum(validation.embeddings, validation.labels)
+        figures["effective_rank"] = effective_rank(arrays["spectrum"])
+        figures["centred_effective_rank"] = effective_rank(arrays["centred_spectrum"])
+    if dataset.target:
+        transfer, pairs = verify(model, dataset.target, joint_bayesian=_joint_bayesian(train))
+        figures |= {f"transfer_{name}": value for name, value in transfer.items()}
+        arrays |= pairs
+    return figures, arrays
+
+
+def validation_warning(figures: Mapping[str, Any]) -> str:
+    """Empty, unless the validation images are too few to tell good weights from lucky ones."""
+    if not 0 < (count := figures.get("validation_examples") or 0) < _FEW_VALIDATION_IMAGES:
+        return ""
+    return (
+        f"The weights were chosen on only {count} validation image(s), so luck had a large part, "
+        "and the validation error flatters them. Add images, or raise data.validation_fraction."
+    )
+
+
+def _theorem_3_applies(model: Model) -> bool:
+    """It needs a plain chain of linear maps and ReLUs, from the lowest layer with copies up."""
+    trunk = model.classifier.trunk
+    shortcuts = getattr(trunk, "residual", False) and trunk.copies
+    return not (shortcuts or model.classifier.cosine_scale)
+
+
+def _predictions(scores: Scores, split: Split) -> Arrays:
+    worst = worst_rows(scores, IMAGES_KEPT)
+    return {
+        "labels": scores.labels,
+        "predictions": scores.predictions,
+        "confidences": scores.confidences,
+        "mistake_rows": worst,
+        "mistake_images": np.asarray(split.images[worst]),
+    }
+
+
+def _joint_bayesian(source: Scores) -> JointBayesian | None:
+    if source.embeddings is None:
+        return None
+    try:
+        return JointBayesian.fit(source.embeddings, source.labels)
+    except UserError as error:  # A collapsed embedding must not cost the run its other results.
+        logger.warning("No Joint Bayesian accuracy. %s", error)
+        return None
+
+
+def worst_rows(scores: Scores, most: int, at_least: int = 0) -> np.ndarray:
+    """The mistakes, those whose label got the least probability first, and then the near misses."""
+    wrong = scores.predictions != scores.labels
+    return np.lexsort((-scores.losses, ~wrong))[: np.clip(wrong.sum(), at_least, most)]
+
+
+def review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, np.ndarray]:
+    """The `review_` arrays have an entry for each image to look at, by split and worst first."""
+    columns: dict[str, list[np.ndarray]] = {}
+    for split, scores in scored.items():
+        # A net can learn a wrong label by heart, and then only gives it less probability.
+        rows = worst_rows(scores, _MOST_LISTED, IMAGES_KEPT if split == "train" else 0)
+        found = {
+            "split": np.full(len(rows), split),
+            "path": np.array([dataset.name_of(split, row) for row in rows.tolist()], str),
+            "label": scores.labels[rows],
+            "label_probability": np.exp(-scores.losses[rows]),
+            "rival": scores.rivals[rows],
+            "rival_probability": scores.rival_confidences[rows],
+        }
+        for name, values in found.items():
+            columns.setdefault(f"review_{name}", []).append(values)
+    suspects = worst_rows(scored["train"], IMAGES_KEPT, IMAGES_KEPT)
+    return {name: np.concatenate(values) for name, values in columns.items()} | {
+        "class_names": np.array(dataset.class_names),
+        "suspect_images": np.asarray(dataset.train.images[suspects]),
+    }

@@ -1,13 +1,16 @@
-"""Learning curves, from the records of `metrics.jsonl`."""
+"""Learning curves from the records of `metrics.jsonl`, and error against depth."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_POINTS = 300
 _MOST_MARKERS = 20
@@ -84,3 +87,15 @@ def curve(records: Records, metric: str) -> np.ndarray:
     if len(points) <= MOST_POINTS:
         return points
     return np.array([part.mean(axis=0) for part in np.array_split(points, MOST_POINTS)])
+
+
+def depth_figure(errors: Mapping[int, float], trained: int, split: str) -> "Figure":
+    title = "Error" if split == "all" else f"{split.capitalize()} error"
+    figure, axes = figures.new_figure("Layers at prediction time", title)
+    axes.plot(list(errors), list(errors.values()), **figures.series(0))
+    axes.axvline(trained, label=f"Trained with {trained}", **figures.GUIDE)
+    axes.set(ylim=(0, 1.08 * max(errors.values()) or None))
+    axes.locator_params("x", integer=True)
+    figures.percent_axis(axes.yaxis)
+    figures.add_legend(axes)
+    return figure

@@ -1,4 +1,4 @@
-"""Pictures of a representation: its spectra, and how well it tells same from different."""
+"""Pictures of an embedding: its spectra, its scores of pairs, its neighbours and its map."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,8 @@ import numpy as np
 
 from multiverse_jax.evaluation.verification import roc
 from multiverse_jax.reporting import figures
+from multiverse_jax.reporting.galleries import Tile, contact_sheet
+from multiverse_jax.reporting.lettering import ClassLabels
 from multiverse_jax.reporting.page import Picture
 
 if TYPE_CHECKING:
@@ -91,3 +93,45 @@ def _roc_picture(scores: np.ndarray, same: np.ndarray) -> Picture:
     figures.percent_axis(axes.yaxis)
     figures.add_legend(axes)
     return Picture("roc", figure, "The ROC curve, over all thresholds. The dotted line is chance.")
+
+
+def recognition_pictures(arrays: Mapping[str, np.ndarray]) -> list[Picture]:
+    labels, mapped = arrays["neighbour_labels"].tolist(), arrays["map_labels"]
+    drawn = {*mapped.tolist(), *(label for row in labels for label in row)}
+    names = ClassLabels(arrays["target_names"].tolist()).in_figure(drawn)
+    rows = [
+        [Tile(image, names[n], n != own[0]) for image, n in zip(images, own, strict=True)]
+        for images, own in zip(arrays["neighbour_images"], labels, strict=True)
+    ]
+    caption = (
+        "On the left, a query. Beside it, the nearest of the other images, nearest first. "
+        "A thick frame marks another class."
+    )
+    sheet = Picture("neighbours", contact_sheet(rows), caption)
+    return [sheet, _map(arrays["map_embeddings"], mapped, names)]
+
+
+def _map(embeddings: np.ndarray, labels: np.ndarray, names: Mapping[int, str]) -> Picture:
+    figure, axes = figures.new_figure(size=(6.4, 4.4))
+    places = _places(embeddings)
+    for index, label in enumerate(np.unique(labels).tolist()):
+        axes.plot(*places[labels == label].T, **figures.series(index, linestyle="none", alpha=0.8))
+    axes.set(xticks=[], yticks=[])
+    # Given apart from the lines, since matplotlib hides a line's label if it starts with "_".
+    legend = [names[label] for label in np.unique(labels).tolist()]
+    figure.legend(axes.lines, legend, loc="outside right center", frameon=False, fontsize=9)
+    caption = (
+        f"A t-SNE map of {len(labels)} images from {len(legend)} of the classes. Near points have "
+        "like embeddings, but the distances between groups mean little."
+    )
+    return Picture("map", figure, caption)
+
+
+def _places(embeddings: np.ndarray) -> np.ndarray:
+    from sklearn.manifold import TSNE
+
+    # t-SNE fails on a line or a point, which need no flattening anyway.
+    if embeddings.shape[1] <= 2 or len(embeddings) < 5 or not embeddings.any():
+        return np.pad(embeddings, ((0, 0), (0, 1)))[:, :2]
+    perplexity = min(30, len(embeddings) / 4)
+    return TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(embeddings)

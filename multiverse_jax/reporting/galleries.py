@@ -1,13 +1,13 @@
-"""Grids of small images: the worst mistakes, augmentations, and the first layer's filters."""
+"""Grids of small images: the worst mistakes, augmentations, filters and nearest images."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from multiverse_jax.reporting import figures
-from multiverse_jax.reporting.class_labels import ClassLabels
+from multiverse_jax.reporting.lettering import ClassLabels
 from multiverse_jax.reporting.page import Picture
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _FIRST_COLUMN_GAP = 0.25
 # Inches.
 _MISTAKE_CELL = (2.4, 0.95)
 _MISTAKE_SIDE = 0.82
+_ACROSS, _DOWN, _SIDE, _GAP = 1.18, 1.36, 0.96, 0.2
 
 
 def mistakes_picture(arrays: Mapping[str, np.ndarray], names: ClassLabels) -> Picture:
@@ -108,3 +109,31 @@ def canvas(width: float, height: float) -> tuple["Figure", "Axes"]:
 
 def as_rgb(images: np.ndarray) -> np.ndarray:
     return images if images.shape[-1] == 3 else images[..., :1].repeat(3, axis=-1)
+
+
+class Tile(NamedTuple):
+    """`text` is up to two short lines that are safe for matplotlib. `image` may be missing."""
+
+    image: np.ndarray | None
+    text: str
+    wrong: bool = False
+
+
+def contact_sheet(rows: Sequence[Sequence[Tile]]) -> "Figure":
+    """The first tile of each row is a query, and stands apart."""
+    from matplotlib.patches import Rectangle
+
+    figure, axes = canvas(max(map(len, rows)) * _ACROSS + _GAP, len(rows) * _DOWN)
+    for row, tiles in enumerate(rows):
+        for column, (image, text, wrong) in enumerate(tiles):
+            x, y = (column + 0.5) * _ACROSS + _GAP * (column > 0), row * _DOWN + 0.04 + _SIDE / 2
+            sides = np.array((1, 1) if image is None else image.shape[:2])
+            down, across = sides * _SIDE / 2 / sides.max()
+            if image is not None:
+                edges = x - across, x + across, y + down, y - down
+                axes.imshow(as_rgb(image), extent=edges, interpolation="none")
+            colour, width = (figures.COLOURS[1], 2.5) if wrong else ("#999999", 0.6)
+            corner = x - across, y - down
+            axes.add_patch(Rectangle(corner, 2 * across, 2 * down, fill=False, ec=colour, lw=width))
+            axes.text(x, y + _SIDE / 2 + 0.05, text, fontsize=8, ha="center", va="top")
+    return figure

@@ -1,7 +1,10 @@
 """Users' text in figures: drawn as written, in whichever installed font has its characters."""
 
+import collections
+import dataclasses
 import functools
 import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,6 +12,8 @@ if TYPE_CHECKING:
 
 # It ships with matplotlib, and covers Latin, Greek, Cyrillic, Hebrew and Arabic.
 _MAIN_FAMILY = "DejaVu Sans"
+
+_WIDEST_LABEL = 13
 
 
 def literal(text: object, widest: float = 200) -> str:
@@ -92,3 +97,35 @@ def _font(family: str) -> "FT2Font":
 
     wanted = font_manager.FontProperties(family=[family])
     return font_manager.get_font(font_manager.findfont(wanted, fallback_to_default=False))
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassLabels:
+    """A figure falls back on #N, a class's place in `names`, where its name would not identify it.
+
+    >>> labels = ClassLabels(["ant", "a long name, 1, of a kind", "a long name, 2, of a kind", ""])
+    >>> [label.split()[0] for label in labels.in_figure(range(4)).values()]
+    ['ant', '#1', '#2', '#3']
+    """
+
+    names: Sequence[str]
+
+    def in_figure(self, classes: Iterable[int]) -> dict[int, str]:
+        labels = {index: self._short(index, _WIDEST_LABEL) for index in classes}
+        uses = collections.Counter(labels.values())
+        for index, label in labels.items():
+            if not label or uses[label] > 1:
+                number = f"#{index} "
+                labels[index] = (number + self._short(index, _WIDEST_LABEL - len(number))).strip()
+        return labels
+
+    def key(self, classes: Iterable[int]) -> list[tuple[str, str]]:
+        """The numbers and whole names of those of `classes` that a figure cannot show whole."""
+        return [
+            (f"#{index}", self.names[index])
+            for index in sorted(set(classes))
+            if self.in_figure([index])[index] != self.names[index].replace("$", r"\$")
+        ]
+
+    def _short(self, index: int, widest: int) -> str:
+        return literal(self.names[index], widest) if drawable(self.names[index]) else ""

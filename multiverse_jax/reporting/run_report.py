@@ -11,21 +11,20 @@ import numpy as np
 
 from multiverse_jax.config import stored_config
 from multiverse_jax.errors import UserError, refuse_newer_format
-from multiverse_jax.inference.assessment import validation_warning
-from multiverse_jax.inference.model import Model
-from multiverse_jax.inference.model_file import read_model
+from multiverse_jax.inference.model import Model, read_model
+from multiverse_jax.inference.scoring import validation_warning
 from multiverse_jax.models.names import is_built_in
-from multiverse_jax.reporting import classes, embedding, galleries, neighbours, review, run_tables
-from multiverse_jax.reporting.advice import advice
-from multiverse_jax.reporting.class_labels import ClassLabels
-from multiverse_jax.reporting.confusion import Confusion
-from multiverse_jax.reporting.confusion_figures import (
+from multiverse_jax.reporting import embedding, galleries, mistakes, summary
+from multiverse_jax.reporting.curves import Records, curve_pictures
+from multiverse_jax.reporting.lettering import ClassLabels
+from multiverse_jax.reporting.mistakes import (
+    Confusion,
     confusion_pictures,
     confusion_table,
     named_classes,
 )
-from multiverse_jax.reporting.curves import Records, curve_pictures
-from multiverse_jax.reporting.page import Section, write_page
+from multiverse_jax.reporting.page import Section, Table, write_page
+from multiverse_jax.reporting.summary import advice
 from multiverse_jax.runs import FORMAT_VERSION, RunFolder
 from multiverse_jax.storage import read_json
 
@@ -51,12 +50,12 @@ def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]
 
     text = f"{_status(folder, result, records)}\n\nThe data is {identity.get('data_summary')}."
     text = "\n\n".join(filter(None, (text, validation_warning(result), advice(config, result))))
-    sections = [Section("Summary", text, [run_tables.headline_table(result)])]
+    sections = [Section("Summary", text, [summary.headline_table(result)])]
     if curves := curve_pictures(records, result.get("best_step")):
         sections.append(Section("Learning curves", pictures=curves))
     if result:
         sections += _model_sections(folder, result, config.data.path if names else None)
-    sections.append(Section("Config", tables=[run_tables.config_table(config)]))
+    sections.append(Section("Config", tables=[summary.config_table(config)]))
     return f"Run {config.name}", sections
 
 
@@ -96,15 +95,15 @@ def _model_sections(folder: RunFolder, result: Result, data_path: str | None) ->
         yield Section(
             "Same or not",
             f"On {len(arrays['pair_scores']):,} pairs from classes that training never saw.",
-            [run_tables.verification_table(result)],
+            [summary.verification_table(result)],
             embedding.verification_pictures(arrays, result),
         )
     if "neighbour_images" in arrays:
         yield Section(
             "Nearest images",
             "Each image of those classes searches the others, by cosine.",
-            [run_tables.recognition_table(result)],
-            neighbours.recognition_pictures(arrays),
+            [summary.recognition_table(result)],
+            embedding.recognition_pictures(arrays),
         )
 
 
@@ -114,7 +113,7 @@ def _mistakes(
     names = ClassLabels(model.class_names)
     confusion = Confusion(arrays["labels"], arrays["predictions"], len(model.class_names))
     split = next(s for s in ("test", "validation", "train") if result[f"{s}_examples"])
-    kind, reviewed = run_tables.SPLITS[split].lower(), "review_path" in arrays
+    kind, reviewed = summary.SPLITS[split].lower(), "review_path" in arrays
     text = (
         f"The kept weights get {confusion.mistakes[:, 2].sum():,} of the "
         f"{len(confusion.labels):,} {kind} images wrong."
@@ -126,17 +125,17 @@ def _mistakes(
         text += " The commonest mistakes come first, and the worst images last."
         pictures.append(galleries.mistakes_picture(arrays, names))
     named = reviewed and data_path is not None
-    files = [review.files_table(arrays, split, len(worst), data_path or "")] if named else []
+    files = [mistakes.files_table(arrays, split, len(worst), data_path or "")] if named else []
     yield Section("Mistakes", text, tables, pictures, files)
-    yield classes.classes_section(arrays, model.class_names, kind)
-    yield classes.reliability_section(arrays, result, kind)
+    yield mistakes.classes_section(arrays, model.class_names, kind)
+    yield mistakes.reliability_section(arrays, result, kind)
     drawn = [*named_classes(confusion), *confusion.labels[worst], *confusion.predictions[worst]]
     if reviewed:
-        yield review.suspects_section(arrays, names, data_path)
-        drawn += review.suspect_classes(arrays)
-    if (key := names.key(drawn)).rows:
+        yield mistakes.suspects_section(arrays, names, data_path)
+        drawn += mistakes.suspect_classes(arrays)
+    if key := names.key(drawn):
         text = "The figures shorten these names, or use the number where no font has their letters."
-        yield Section("Class names", text, [key])
+        yield Section("Class names", text, [Table(("Number", "Class"), key)])
 
 
 def _read_arrays(path: Path) -> Arrays:

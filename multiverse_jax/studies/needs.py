@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
+from multiverse_jax.inference.scoring import WIDEST_ANALYSED_EMBEDDING
 from multiverse_jax.models.names import layer_names
 
 

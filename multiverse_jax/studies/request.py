@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.model_file import read_model
+from multiverse_jax.inference.model import read_model
 from multiverse_jax.studies.catalogue import STUDIES, check_suits
 from multiverse_jax.studies.study import Brief
 from multiverse_jax.sweeps.folder import Overrides, SweepFolder, Trial

@@ -9,7 +9,7 @@ import numpy as np
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.lettering import literal, width
 from multiverse_jax.reporting.page import Picture
-from multiverse_jax.reporting.run_tables import SPLITS, value_text
+from multiverse_jax.reporting.summary import SPLITS, value_text
 from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_samples
 from multiverse_jax.sweeps.folder import in_order
 from multiverse_jax.sweeps.pooling import COSTS, Setting, best_for_each_budget, fields_of, grouped

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from multiverse_jax.reporting.run_tables import value_text
+from multiverse_jax.reporting.summary import value_text
 from multiverse_jax.sweeps.folder import Overrides, Trial, in_order, varied_fields
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from multiverse_jax.reporting.page import MISSING, PAGE_NAME, Link, Section, Table
-from multiverse_jax.reporting.run_tables import SPLITS, value_text
+from multiverse_jax.reporting.summary import SPLITS, value_text
 from multiverse_jax.sweeps.folder import Trial, varied_fields
 from multiverse_jax.sweeps.pictures import cost_pictures, field_pictures, size_pictures
 from multiverse_jax.sweeps.pooling import (

@@ -14,7 +14,7 @@ from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import batch_mesh, replicated
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.pairs import draw_pairs
-from multiverse_jax.inference.features import FeaturedSplit
+from multiverse_jax.inference.forward import FeaturedSplit
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Classifier, build_model, for_any_backend
 from multiverse_jax.models.vetting import vetted_shapes

@@ -16,7 +16,7 @@ from multiverse_jax.data.copies import are_copies
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.views import training_views, unlabelled_views
 from multiverse_jax.errors import UserError, listed
-from multiverse_jax.inference.locate import open_model
+from multiverse_jax.inference.loading import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json

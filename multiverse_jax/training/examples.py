@@ -9,7 +9,7 @@ import numpy as np
 
 from multiverse_jax.data.preprocessing import MIN_DEVIATION, Geometry, Preprocessing
 from multiverse_jax.data.views import training_views, unlabelled_views
-from multiverse_jax.inference.features import FeaturedSplit
+from multiverse_jax.inference.forward import FeaturedSplit
 from multiverse_jax.training.distilling import targets
 from multiverse_jax.training.setup import Setup
 from multiverse_jax.training.step import Augment, Batch

@@ -17,11 +17,9 @@ from multiverse_jax.config.fields import COMMON_FIELDS, flatten
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.errors import UserError, listed
-from multiverse_jax.inference.features import FeaturedSplit, inputs_of
-from multiverse_jax.inference.forward import trunk_features
-from multiverse_jax.inference.locate import open_model
+from multiverse_jax.inference.forward import FeaturedSplit, inputs_of, trunk_features
+from multiverse_jax.inference.loading import open_model, without_top
 from multiverse_jax.inference.model import Model
-from multiverse_jax.inference.pretrained import without_top
 from multiverse_jax.models.classifier import Variables
 from multiverse_jax.storage import digest_arrays
 from multiverse_jax.training.first_head import fitted_head

@@ -3,11 +3,10 @@
 import dataclasses
 import logging
 
-from multiverse_jax.inference.assessment import assess
 from multiverse_jax.inference.calibration import FEWEST_IMAGES, calibrated
-from multiverse_jax.inference.familiarity import with_known_rule
-from multiverse_jax.inference.model import Model
-from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.inference.model import Model, write_model
+from multiverse_jax.inference.recognising import with_known_rule
+from multiverse_jax.inference.scoring import assess
 from multiverse_jax.reporting.run_report import write_run_report
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.training.compiled import CompiledRun

@@ -8,7 +8,7 @@ from PIL import Image
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
-from multiverse_jax.inference.enrolling import enrolled
+from multiverse_jax.inference.recognising import enrolled
 from tests.tiny import tiny_arrays
 
 ARRAYS = tiny_arrays(seed=3)

@@ -8,7 +8,7 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.inference import forward
-from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.inference.model import write_model
 from tests.tiny import tiny_arrays
 
 IMAGES = tiny_arrays(seed=2)["x_test"][:19]

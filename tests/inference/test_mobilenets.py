@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import multiverse_jax as mv
-from multiverse_jax.inference.pretrained import without_top
+from multiverse_jax.inference.loading import without_top
 from multiverse_jax.models.classifier import variable_shapes
 from tests.inference.test_pretrained import Reference, windows
 

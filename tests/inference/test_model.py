@@ -10,7 +10,8 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.data.preprocessing import Preprocessing
-from multiverse_jax.inference import forward, model_file
+from multiverse_jax.inference import forward
+from multiverse_jax.inference.model import write_model
 from multiverse_jax.inference.scoring import compare_paths, score
 from tests import equations
 from tests.small_problem import make_problem
@@ -92,7 +93,7 @@ def test_a_rule_that_does_not_exist_is_refused(model, rule):
 
 @pytest.fixture
 def saved(model, tmp_path):
-    model_file.write_model(model, tmp_path / "model.safetensors")
+    write_model(model, tmp_path / "model.safetensors")
     return tmp_path / "model.safetensors"
 
 

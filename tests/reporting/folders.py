@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 
 import multiverse_jax as mv
-from multiverse_jax.inference.model_file import read_model, write_model
+from multiverse_jax.inference.model import read_model, write_model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.sweeps.folder import SweepFolder
 

@@ -1,7 +1,7 @@
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax.reporting.advice import advice
+from multiverse_jax.reporting.summary import advice
 
 
 def advised(train, validation, images=400, channels=3, **settings):

@@ -3,9 +3,8 @@ import tracemalloc
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
-from multiverse_jax.reporting.class_labels import ClassLabels
-from multiverse_jax.reporting.confusion import Confusion
-from multiverse_jax.reporting.confusion_figures import confusion_pictures, confusion_table
+from multiverse_jax.reporting.lettering import ClassLabels
+from multiverse_jax.reporting.mistakes import Confusion, confusion_pictures, confusion_table
 
 
 def random_confusion(classes, images):

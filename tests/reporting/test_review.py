@@ -11,11 +11,10 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.inference.assessment import assess, validation_warning
-from multiverse_jax.reporting import classes, galleries
-from multiverse_jax.reporting.intervals import interval
+from multiverse_jax.inference.scoring import assess, validation_warning
+from multiverse_jax.reporting import galleries, mistakes
 from multiverse_jax.reporting.run_report import run_page
-from multiverse_jax.reporting.run_tables import headline_table
+from multiverse_jax.reporting.summary import headline_table, interval
 from tests.data.samples import data_config
 from tests.reporting.folders import copy_of
 from tests.tiny import tiny_arrays
@@ -95,7 +94,7 @@ def test_a_list_with_the_user_s_corrections_is_kept(tiny_run, tmp_path):
 
 def test_each_class_s_figures():
     arrays = {"labels": np.array([0, 0, 0, 1, 1, 3]), "predictions": np.array([0, 0, 1, 1, 2, 1])}
-    (table,) = classes.classes_section(arrays, "abcd", "test").tables
+    (table,) = mistakes.classes_section(arrays, "abcd", "test").tables
     assert [row[:5] for row in table.rows] == [
         ("c", "0", "0.0%", "–", "0.0%"),
         ("d", "1", "–", "0.0%", "0.0%"),
@@ -114,7 +113,7 @@ def test_the_interval_holds_the_shares_within_1_96_deviations(wrong, images):
 def test_reliability_sets_sureness_against_being_right():
     right = np.r_[np.arange(20) < 15, np.arange(20) < 8]
     arrays = {"labels": right, "predictions": np.ones(40), "confidences": np.repeat([0.9, 0.6], 20)}
-    section = classes.reliability_section(arrays, {"temperature": 1.5}, "test")
+    section = mistakes.reliability_section(arrays, {"temperature": 1.5}, "test")
     points = section.pictures[0].figure.axes[0].containers[0].lines[0].get_xydata()
     np.testing.assert_allclose(points, [[0.6, 0.4], [0.9, 0.75]])
     for told in ("75.0% sure", "57.5% of them", "temperature of 1.5"):

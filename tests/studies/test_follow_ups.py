@@ -8,7 +8,7 @@ import multiverse_jax as mv
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.evaluation.verification import all_pairs_accuracy
-from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.inference.model import write_model
 from multiverse_jax.storage import read_json, write_json
 from multiverse_jax.studies.catalogue import STUDIES, findings
 from multiverse_jax.studies.follow_ups import controls, noise

@@ -8,7 +8,7 @@ import pytest
 import scipy.special
 
 import multiverse_jax as mv
-from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.inference.model import write_model
 from multiverse_jax.training import finetuning
 from multiverse_jax.training.compiled import compile_run
 from multiverse_jax.training.first_head import fitted_head

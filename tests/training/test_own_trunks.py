@@ -14,7 +14,7 @@ import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.config.fields import flatten
 from multiverse_jax.devices import batch_mesh
-from multiverse_jax.inference.model_file import write_model
+from multiverse_jax.inference.model import write_model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.training.step import on_mesh
 from tests.own_trunks import LinenNet, NNXNet, WithOurLayers

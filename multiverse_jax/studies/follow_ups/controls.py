@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.inference.assessment import Figures, assess
 from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
 from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.scoring import Figures, assess
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies import gains
 from multiverse_jax.studies.claims import Claim

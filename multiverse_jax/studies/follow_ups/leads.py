@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.inference.assessment import WIDEST_ANALYSED_EMBEDDING
+from multiverse_jax.inference.scoring import WIDEST_ANALYSED_EMBEDDING
 from multiverse_jax.reporting.page import Picture, Table
 from multiverse_jax.studies import gains
 from multiverse_jax.studies.claims import Claim

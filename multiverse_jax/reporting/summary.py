@@ -1,4 +1,4 @@
-"""A run's figures and config as tables."""
+"""A run's figures and config as tables, and what to try next."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,6 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config.fields import fields_of, flatten
 from multiverse_jax.config.identity import without_paths
-from multiverse_jax.reporting.intervals import error_text
 from multiverse_jax.reporting.page import Table
 
 SPLITS = {"train": "Training", "validation": "Validation", "test": "Test"}
@@ -78,6 +77,9 @@ _RECOGNITION = (
     ),
 )
 
+_HIGH_ERROR = 0.1
+_FEW_IMAGES = 10_000
+
 
 def headline_table(result: Mapping[str, Any]) -> Table:
     errors = {
@@ -118,3 +120,51 @@ def value_text(value: Any) -> str:
 def _table(rows: tuple[tuple[str, str, str], ...], result: Mapping[str, Any]) -> Table:
     present = (row for row in rows if result.get(row[0]) is not None)
     return Table((), [(title, text.format_map(result)) for _, title, text in present])
+
+
+def interval(share: float, images: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which stays honest at 0% and for few images."""
+    from scipy.stats import binomtest
+
+    low, high = binomtest(round(share * images), images).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def interval_text(share: float, images: int) -> str:
+    return "{:.1%} to {:.1%}".format(*interval(share, images))
+
+
+def error_text(error: float, images: int) -> str:
+    """
+    >>> error_text(0.0, 12)
+    '0.00% of 12 images (95% interval: 0.0% to 24.2%)'
+    """
+    return f"{error:.2%} of {images:,} images (95% interval: {interval_text(error, images)})"
+
+
+def advice(config: ConfigDict, result: Mapping[str, Any]) -> str:
+    """For a run on the user's own images. It is empty if the errors point nowhere."""
+    train, validation = result.get("train_error"), result.get("validation_error")
+    if config.data.name != "custom" or train is None or validation is None:
+        return ""
+    # Of a few validation images, only what their interval leaves beyond doubt counts.
+    least, _ = interval(validation, result["validation_examples"])
+    errors = f"The error is {train:.1%} on training images and {validation:.1%} on validation ones"
+    # A frozen trunk takes no augmentation, and its size is not the user's to choose.
+    frozen, unfreeze = config.finetune.freeze, "let the trunk learn too, as --config=photos does"
+    if train > _HIGH_ERROR and train > least / 2:
+        longer = "train.steps" if config.train.steps else "train.epochs"
+        larger = unfreeze if frozen else "its size"
+        return f"{errors}, so the net has not learnt its own images. Raise {longer}, or {larger}."
+    if least <= train + _HIGH_ERROR / 2:
+        return ""
+    if frozen:
+        return f"{errors}, so more images should help most. You can also {unfreeze}."
+    text = f"{errors}, so more images or more augmentation should help most."
+    from_nothing = not (config.finetune.digest or config.distill.digest)
+    if from_nothing and result["image_shape"][-1] == 3 and result["train_examples"] < _FEW_IMAGES:
+        text += (
+            " If these are photos, try --config=photos, which starts from a pretrained net, and "
+            "keep the run with the lower validation error."
+        )
+    return text

@@ -1,33 +1,45 @@
-"""Images to search or to tidy: their classes, and their embeddings from wherever is cheapest."""
+"""Galleries of images to search, and the near-identical images in one."""
 
 import functools
 import logging
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from multiverse_jax.data.cache import cache_root, digest_of
+from multiverse_jax.data.images import list_problems
+from multiverse_jax.data.inputs import FileImages, as_images
+from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sources.locate import locate
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS
 from multiverse_jax.data.sources.tables import TABLE_SUFFIXES
 from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.arrays import unit_rows
+from multiverse_jax.evaluation.arrays import blocks, unit_rows
+from multiverse_jax.evaluation.retrieval import neighbours
 from multiverse_jax.inference.embedding_cache import cached_embeddings
 from multiverse_jax.inference.embedding_file import EmbeddingFile, embedding_digest
-from multiverse_jax.inference.files import ImageReader, is_path, listed_images, name_of
 from multiverse_jax.inference.model import Images
+from multiverse_jax.inference.predicting import ImageReader, is_path, listed_images, name_of
 from multiverse_jax.storage import user_path
 
 logger = logging.getLogger(__name__)
+
 
 # The most of a file's images that are embedded again, if it does not name its model.
 _CHECKED = 3
 
 # A class and a split. Either may be empty.
 Place = tuple[str, str]
+
+# The time to find duplicates grows with the square of this.
+MOST_COMPARED = 100_000
+_NEIGHBOURS = 10
 
 
 class Gallery:
@@ -142,3 +154,57 @@ def _each_file_once(items: Sequence[Images]) -> Sequence[Images]:
     if not all(map(is_path, items)):
         return items
     return list({os.path.abspath(item): item for item in items}.values())  # noqa: PTH100
+
+
+def near_pairs(embeddings: np.ndarray, least_cosine: float) -> np.ndarray:
+    """(pairs, 2): each image with those of its nearest that are near enough.
+
+    Duplicates must also pass `likeness`, since an embedding makes all images of a class alike.
+    """
+    rows = np.arange(len(embeddings))
+    others = neighbours(embeddings, rows, _NEIGHBOURS)
+    pairs = np.stack([np.repeat(rows, others.shape[1]), others.ravel()], axis=1)
+    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
+    return pairs[_alike(embeddings, pairs, unit_rows) >= least_cosine - 1e-6]
+
+
+def thumbnails(images: Sequence[Any], like: Geometry, remedy: str) -> np.ndarray:
+    """uint8 (N, 32, 32, 1), of the whole pictures."""
+    inputs = as_images(images, Geometry(32, 32, 1, fit="stretch", pixel_range=like.pixel_range))
+    small = inputs[:]
+    if isinstance(inputs, FileImages) and inputs.problems:
+        raise UserError(f"Cannot read {list_problems(inputs.problems.values())}\n{remedy}")
+    return small
+
+
+def likeness(small: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The correlation of the edges in two `thumbnails`, or 1 if those are equal.
+
+    Plain pixels would correlate for any two things on one background.
+    """
+    equal = [np.array_equal(small[first], small[second]) for first, second in pairs]
+    return np.where(equal, 1.0, _alike(small, pairs, _edges))
+
+
+def groups_of(pairs: np.ndarray, count: int) -> list[np.ndarray]:
+    """The rows that pairs join, directly or through others, in the order of their first."""
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    _, group = connected_components(graph, directed=False)
+    rows = np.argsort(group, kind="stable")
+    groups = np.split(rows, np.flatnonzero(np.diff(group[rows])) + 1)
+    return sorted((rows for rows in groups if len(rows) > 1), key=lambda rows: rows[0])
+
+
+def _edges(small: np.ndarray) -> np.ndarray:
+    steps = (np.diff(small.astype(np.float32), axis=axis) for axis in (1, 2))
+    return unit_rows(np.hstack([step.reshape(len(small), -1) for step in steps]))
+
+
+def _alike(
+    items: np.ndarray, pairs: np.ndarray, as_units: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    cosines = np.empty(len(pairs))
+    for block in blocks(len(pairs), 2 * math.prod(items.shape[1:])):
+        first, second = (as_units(items[rows]) for rows in pairs[block].T)
+        cosines[block] = (first * second).sum(axis=1)
+    return cosines

@@ -1,28 +1,64 @@
-"""Weights in the layout of timm, read as a `Model` without PyTorch."""
+"""Opening whatever MODEL can stand for. Weights in timm's layout are read without PyTorch."""
 
 import contextlib
 import dataclasses
 import json
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.numpy
 
+from multiverse_jax import zoo
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.preprocessing import Preprocessing
-from multiverse_jax.errors import UserError
-from multiverse_jax.inference.model import Model
+from multiverse_jax.errors import UserError, explain_os_errors
+from multiverse_jax.inference.model import Model, read_model
 from multiverse_jax.models.classifier import build_model, variable_shapes
 from multiverse_jax.models.mobilenet import MobileNet
+from multiverse_jax.models.names import require_class
 from multiverse_jax.models.timm_layouts import LAYOUTS, Layout
+from multiverse_jax.rules import HUB_PREFIX
+from multiverse_jax.runs import RunFolder
+from multiverse_jax.storage import AnyPath, user_path
 
 logger = logging.getLogger(__name__)
+
 
 IMAGENET = Preprocessing(224, 224, 3, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 _WEIGHTS_FILE = "model.safetensors"
 _DESCRIPTION_FILE = "config.json"
+
+
+def open_model(name: AnyPath, trunk: type | str | None = None) -> Model:
+    """A run folder, a model file, a zoo name, or timm's weights as a file or `hf:REPOSITORY`."""
+    if not isinstance(name, str | os.PathLike):
+        raise UserError(
+            f"The model comes first, and must be a Model, a path or a zoo name, not "
+            f"{type(name).__name__}."
+        )
+    if (text := os.fspath(name)).startswith(HUB_PREFIX):
+        return read_pretrained(download(text.removeprefix(HUB_PREFIX)))
+    file = zoo.find(name) or user_path(name)
+    remedy = f"Give a run folder, a model file or a zoo name ({', '.join(zoo.cards())})."
+    with explain_os_errors(f"read {file}", remedy):
+        folder = RunFolder(file) if file.is_dir() else None
+        if folder:
+            if folder.identity_file.exists() and not folder.model_file.exists():
+                raise UserError(f"The run in {file} is not finished. Its command resumes it.")
+            if not folder.model_file.exists():
+                raise UserError(f"{file} is not a run folder. The model comes first, then images.")
+            file = folder.model_file
+        file.stat()
+    if file.suffix.lower() in (".onnx", ".stablehlo", ".tflite", ".h"):
+        raise UserError(f"{file} is for other runtimes. Give a run folder or a .safetensors file.")
+    if holds_pytorch_weights(file):
+        return read_pretrained(file)
+    model = read_model(file, trunk)
+    require_class(model.config.model.name)
+    return dataclasses.replace(model, folder=folder.path.absolute() if folder else None)
 
 
 def download(repository: str) -> Path:
