@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from torch import Tensor
 from torch.nn import functional
 
-from multiverse_jax.models import mobilenet_v3, mobilenet_v4, nin, scratch, small
+from multiverse_jax.models import mobilenet, plain
 from multiverse_jax.models.trunk import ABOVE_TRUNK
 
 _EPSILON = 1e-5
@@ -76,16 +76,16 @@ class Peer(torch.nn.Module):
         return (x * x.square().sum(-1, keepdim=True).clamp(min=1e-20).rsqrt()).flatten(1)
 
     def _nin(self, x: Tensor) -> Tensor:
-        for block in nin.BLOCKS:
+        for block in plain.NIN_BLOCKS:
             for name in block:
                 x = self._conv(name, x).relu_()
-            if block is not nin.BLOCKS[-1]:
+            if block is not plain.NIN_BLOCKS[-1]:
                 x = functional.max_pool2d(x, 3, 2)
                 x = functional.dropout(x, self.fields["dropout"], self.training)
         return x.mean((2, 3))
 
     def _scratch(self, x: Tensor) -> Tensor:
-        for name, (_, pool) in scratch.LAYERS.items():
+        for name, (_, pool) in plain.SCRATCH_LAYERS.items():
             x = self._conv(name, x)
             x = x.relu_() if pool == 1 else functional.max_pool2d(x, pool).relu()
         return functional.dropout(x.mean((2, 3)), self.fields["dropout"], self.training)
@@ -100,14 +100,14 @@ class Peer(torch.nn.Module):
         return x.mean((2, 3))
 
     def _small(self, x: Tensor) -> Tensor:
-        for name, (_, pool) in small.LAYERS.items():
+        for name, (_, pool) in plain.SMALL_LAYERS.items():
             x = self._conv(name, x)
             x = self._norm(name, functional.max_pool2d(x, pool) if pool > 1 else x).relu_()
         return x.mean((2, 3))
 
     def _mobilenetv3_small(self, x: Tensor) -> Tensor:
         x = functional.hardswish(self._normalised("stem", x, 2))
-        for name, block in mobilenet_v3.BLOCKS.items():
+        for name, block in mobilenet.V3_BLOCKS.items():
             activate = functional.hardswish if block.hard_swish else torch.relu_
             z = activate(self._normalised(f"{name}_expand", x)) if block.expanded else x
             z = activate(self._normalised(f"{name}_depthwise", z, block.stride))
@@ -120,10 +120,10 @@ class Peer(torch.nn.Module):
 
     def _mobilenetv4_conv_small(self, x: Tensor) -> Tensor:
         x = self._normalised("stem", x, 2).relu_()
-        for stage in range(len(mobilenet_v4.EARLY_STAGES)):
+        for stage in range(len(mobilenet.V4_EARLY_STAGES)):
             x = self._normalised(f"block{stage}0", x, 2).relu_()
             x = self._normalised(f"block{stage}1", x).relu_()
-        for name, block in mobilenet_v4.BLOCKS.items():
+        for name, block in mobilenet.V4_BLOCKS.items():
             z = self._normalised(f"{name}_first", x) if block.first_size else x
             z = self._normalised(f"{name}_expand", z).relu_()
             if block.size:

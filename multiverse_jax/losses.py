@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.layers.copies import Copy, take_copy
+from multiverse_jax.layers.multiverse import Copy, take_copy
 
 
 def multiverse_loss(

@@ -10,9 +10,10 @@ from flax import nnx
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
 
-from multiverse_jax.layers import functions
-from multiverse_jax.layers.copies import Copy, identity, orthogonal_copies
-from multiverse_jax.layers.functions import Strides, Weights, take_weights
+from multiverse_jax.layers import multiverse
+from multiverse_jax.layers.initializers import identity, orthogonal_copies
+from multiverse_jax.layers.multiverse import Copy, Strides, Weights, take_weights
+from multiverse_jax.layers.recursive import UNROLLED, stack_step
 
 __all__ = ["MultiverseConv", "MultiverseDense", "RecursiveStack"]
 
@@ -48,7 +49,7 @@ class MultiverseDense(_Layer):
         out_features: int,
         copies: int = 1,
         *,
-        kernel_init: Initializer = functions.DENSE_INIT,
+        kernel_init: Initializer = multiverse.DENSE_INIT,
         dtype: DTypeLike | None = None,
         use_bias: bool = True,
         rngs: nnx.Rngs,
@@ -58,11 +59,11 @@ class MultiverseDense(_Layer):
 
     def __call__(self, x: jax.Array, copy: Copy = None) -> jax.Array:
         """(..., in_features) to (..., out_features), by one copy or by averaged weights."""
-        return functions.dense(x, take_weights(self._weights(), copy), self.dtype)
+        return multiverse.dense(x, take_weights(self._weights(), copy), self.dtype)
 
     def each(self, x: jax.Array) -> jax.Array:
         """The output of every copy, stacked on a new first axis."""
-        return jax.vmap(lambda one: functions.dense(x, one, self.dtype))(self._weights())
+        return jax.vmap(lambda one: multiverse.dense(x, one, self.dtype))(self._weights())
 
 
 class MultiverseConv(_Layer):
@@ -76,14 +77,14 @@ class MultiverseConv(_Layer):
         copies: int = 1,
         *,
         pool: int = 1,
-        kernel_init: Initializer = functions.CONV_INIT,
+        kernel_init: Initializer = multiverse.CONV_INIT,
         convolution: str = "auto",
         dtype: DTypeLike | None = None,
         use_bias: bool = True,
         strides: Strides = 1,
         rngs: nnx.Rngs,
     ) -> None:
-        shape = functions.filters_shape(kernel_size, in_features, out_features)
+        shape = multiverse.filters_shape(kernel_size, in_features, out_features)
         kernel = orthogonal_copies(rngs.params(), kernel_init, copies, shape)
         super().__init__(kernel, (copies,), dtype, use_bias)
         self.pool, self.convolution, self.strides = pool, convolution, strides
@@ -97,7 +98,7 @@ class MultiverseConv(_Layer):
         return jax.vmap(self._convolve, in_axes=(None, 0))(x, self._weights())
 
     def _convolve(self, x: jax.Array, weights: Weights) -> jax.Array:
-        return functions.conv(x, weights, self.pool, self.convolution, self.dtype, self.strides)
+        return multiverse.conv(x, weights, self.pool, self.convolution, self.dtype, self.strides)
 
 
 class RecursiveStack(_Layer):
@@ -134,7 +135,7 @@ class RecursiveStack(_Layer):
 
         def step(z: jax.Array, own: Weights | None) -> tuple[jax.Array, None]:
             chosen = take_weights(own or weights, copy)
-            return functions.stack_step(z, chosen, self.convolution), None
+            return stack_step(z, chosen, self.convolution), None
 
-        x, by_depth = functions.floating(x, self.dtype), None if self.tied else weights
-        return jax.lax.scan(step, x, by_depth, self.layers, unroll=functions.UNROLLED)[0]
+        x, by_depth = multiverse.floating(x, self.dtype), None if self.tied else weights
+        return jax.lax.scan(step, x, by_depth, self.layers, unroll=UNROLLED)[0]

@@ -12,8 +12,7 @@ from ml_collections import ConfigDict
 from multiverse_jax import rules
 from multiverse_jax.config.data_fields import DATA_FIELDS
 from multiverse_jax.models import TRUNKS
-from multiverse_jax.models.fields import trunk_fields
-from multiverse_jax.models.names import TRUNK_NAME, class_of
+from multiverse_jax.models.names import TRUNK_NAME, class_of, trunk_fields
 from multiverse_jax.rules import Field, one_of, whole
 
 COMMON_FIELDS = {

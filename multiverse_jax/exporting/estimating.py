@@ -18,8 +18,7 @@ from multiverse_jax.exporting.program import Results, description, lowered
 from multiverse_jax.exporting.tflite.preparing import prepared
 from multiverse_jax.exporting.tflite.scales import scales_of
 from multiverse_jax.inference.model import Model
-from multiverse_jax.models.classifier import build_model, variable_shapes
-from multiverse_jax.models.weights import count_params
+from multiverse_jax.models.classifier import build_model, count_params, variable_shapes
 
 
 def parameter_count(config: ConfigDict, image_shape: tuple[int, int, int], classes: int) -> int:

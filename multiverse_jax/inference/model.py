@@ -36,10 +36,15 @@ from multiverse_jax.inference.forward import (
     forward_batches,
     with_each_head,
 )
-from multiverse_jax.models.classifier import Classifier, Variables, build_model, variable_shapes
+from multiverse_jax.models.classifier import (
+    Classifier,
+    Variables,
+    build_model,
+    count_params,
+    variable_shapes,
+)
 from multiverse_jax.models.names import TRUNK_NAME, is_built_in
 from multiverse_jax.models.vetting import vetted_shapes
-from multiverse_jax.models.weights import count_params
 from multiverse_jax.storage import digest_arrays, write_atomically
 
 # An array (N, H, W, C), or one or more paths, open files, Pillow images or arrays.

@@ -25,7 +25,7 @@ from multiverse_jax.evaluation.verification import (
 )
 from multiverse_jax.inference.forward import inputs_of, with_each_head
 from multiverse_jax.inference.model import CopyRule, Model
-from multiverse_jax.models.weights import kernels_in_order, largest_cosine
+from multiverse_jax.models.classifier import kernels_in_order, largest_cosine
 
 logger = logging.getLogger(__name__)
 

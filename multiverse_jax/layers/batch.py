@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from multiverse_jax.layers.copies import Copy, take_copy
+from multiverse_jax.layers.multiverse import Copy, take_copy
 
 # The mesh axis along which `shard_map` splits a batch.
 BATCH_AXIS = "batch"

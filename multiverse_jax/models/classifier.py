@@ -1,5 +1,6 @@
 """The one classifier: any trunk, an optional linear embedding, and a head of k copies."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +9,36 @@ import jax
 import jax.numpy as jnp
 from flax.core import FrozenDict
 
-from multiverse_jax.layers.cosine import CosineHead
-from multiverse_jax.layers.initializers import centred_normal
-from multiverse_jax.layers.multiverse import MultiverseDense
+from multiverse_jax.layers.initializers import centred_normal, orthogonal_copies
+from multiverse_jax.layers.multiverse import Copy, MultiverseDense
+from multiverse_jax.layers.pooling import unit_length
+from multiverse_jax.losses import mean_abs_cosine, orthogonality_penalty
 from multiverse_jax.models.names import TRUNK_NAME, layer_names, make_trunk
-from multiverse_jax.models.trunk import AVERAGED, CopyPath, Trunk
+from multiverse_jax.models.trunk import ABOVE_TRUNK, AVERAGED, CopyPath, Params, Trunk
 
 # Nested dicts of arrays: "params", and "batch_stats" if the trunk has any.
 Variables = Mapping[str, Any]
+
+
+class CosineHead(nn.Module):
+    """Logits that are `scale` times the cosine of the input with each class's column.
+
+    It is called as a `MultiverseDense` of one copy is, and has no bias.
+    """
+
+    features: int
+    scale: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array, copy: Copy = None) -> jax.Array:
+        # Columns start at about unit length: a shorter one would turn faster at the same rate.
+        initializer = nn.initializers.lecun_normal()
+        shape = x.shape[-1], self.features
+        (kernel,) = self.param("kernel", orthogonal_copies, initializer, 1, shape)
+        return self.scale * unit_length(x) @ unit_length(kernel.T).T
+
+    def each(self, x: jax.Array) -> jax.Array:
+        return self(x)[None]
 
 
 class Classifier(nn.Module):
@@ -124,3 +147,46 @@ def variable_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Var
 def for_any_backend(model: Classifier) -> Classifier:
     """With plain convolutions. Choosing a faster path starts, and so holds, JAX's backend."""
     return model.clone(trunk=model.trunk.clone(convolution="reference"))
+
+
+def layer_kernel(model: Classifier, params: Params, layer: str) -> jax.Array:
+    """A layer's kernel as (k, ..., outputs). An untied stack's depths count as further outputs."""
+    kernel = _layer(params, layer)["kernel"]
+    if layer in model.trunk.stacked_layers:
+        return jnp.moveaxis(kernel, 0, -2).reshape(*kernel.shape[1:-1], -1)
+    return kernel
+
+
+def kernels_in_order(model: Classifier, params: Params) -> list[jax.Array] | None:
+    """The kernels that an image passes through, from the input up; a tied one at every depth.
+
+    None if the trunk does not say.
+    """
+    below = model.trunk.kernels_in_order(params.get("trunk", {}))
+    return below and below + [params[name]["kernel"] for name in ABOVE_TRUNK if name in params]
+
+
+def total_penalty(model: Classifier, params: Params, path: CopyPath) -> jax.Array:
+    """The orthogonality penalty summed over the layers that `path` names."""
+    terms = [orthogonality_penalty(layer_kernel(model, params, name), path[name]) for name in path]
+    return jnp.stack(terms).sum()
+
+
+def largest_cosine(model: Classifier, params: Params) -> jax.Array:
+    """The mean |cosine| between copies, in the layer where they are closest to merging."""
+    cosines = [mean_abs_cosine(layer_kernel(model, params, name)) for name in model.copies]
+    return jnp.stack(cosines).max()
+
+
+def count_params(params: Params, copies: Mapping[str, int]) -> int:
+    """The number of parameters as deployed, with one copy of each layer."""
+    spare = sum(_size(_layer(params, name)) // k * (k - 1) for name, k in copies.items())
+    return _size(params) - spare
+
+
+def _layer(params: Params, name: str) -> Params:
+    return params[name] if name in ABOVE_TRUNK else params["trunk"][name]
+
+
+def _size(params: Params) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))

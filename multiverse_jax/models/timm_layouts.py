@@ -8,7 +8,7 @@ import numpy as np
 from flax import traverse_util
 
 from multiverse_jax.layers.batch import BatchNorm
-from multiverse_jax.models import mobilenet_v3, mobilenet_v4, resnet
+from multiverse_jax.models import mobilenet, resnet
 
 # Our layer, timm's convolution, and the batch norm after it or "".
 Layer = tuple[str, str, str]
@@ -76,7 +76,7 @@ def _resnet18() -> Iterator[Layer]:
 
 def _mobilenet_v3() -> Iterator[Layer]:
     yield "stem", "conv_stem", "bn1"
-    for name, block in mobilenet_v3.BLOCKS.items():
+    for name, block in mobilenet.V3_BLOCKS.items():
         theirs = _block(name)
         parts = {"depthwise": "dw", "project": "pw"}
         if block.expanded:
@@ -94,7 +94,7 @@ def _mobilenet_v4() -> Iterator[Layer]:
     yield "stem", "conv_stem", "bn1"
     for name in ("block00", "block01", "block10", "block11"):
         yield name, f"{_block(name)}.conv", f"{_block(name)}.bn1"
-    for name, block in mobilenet_v4.BLOCKS.items():
+    for name, block in mobilenet.V4_BLOCKS.items():
         parts = {"expand": "pw_exp", "project": "pw_proj"}
         parts |= {"first": "dw_start"} if block.first_size else {}
         parts |= {"depthwise": "dw_mid"} if block.size else {}

@@ -9,8 +9,7 @@ from flax.core import FrozenDict
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers import batch
-from multiverse_jax.layers.copies import Copy
-from multiverse_jax.layers.multiverse import MultiverseConv
+from multiverse_jax.layers.multiverse import Copy, MultiverseConv
 
 Params = Mapping[str, Any]
 # Layer name to the copy that it uses. A layer that is not named uses its averaged weights.

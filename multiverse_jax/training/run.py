@@ -18,7 +18,7 @@ from multiverse_jax.data.views import unlabelled_views
 from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.inference.calibration import FEWEST_IMAGES
 from multiverse_jax.inference.model import Model, read_model
-from multiverse_jax.models.weights import count_params
+from multiverse_jax.models.classifier import count_params
 from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder
 from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts

@@ -12,9 +12,8 @@ from jax.sharding import Mesh, PartitionSpec
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.forward import over_devices
 from multiverse_jax.layers.batch import BATCH_AXIS, batch_axis
-from multiverse_jax.models.classifier import Classifier
+from multiverse_jax.models.classifier import Classifier, largest_cosine, total_penalty
 from multiverse_jax.models.trunk import CopyPath
-from multiverse_jax.models.weights import largest_cosine, total_penalty
 from multiverse_jax.training.state import TrainState, moving_average, trainable
 
 # "image" (N, H, W, C), and "label": class numbers (N,) or probabilities (N, classes).

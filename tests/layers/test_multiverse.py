@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax.layers.copies import identity, orthogonal_copies
+from multiverse_jax.layers.initializers import identity, orthogonal_copies
 from multiverse_jax.layers.recursive import RecursiveStack
 from multiverse_jax.losses import mean_abs_cosine
 from tests import equations

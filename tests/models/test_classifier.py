@@ -5,7 +5,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.models import TRUNKS
-from multiverse_jax.models.weights import count_params, kernels_in_order
+from multiverse_jax.models.classifier import count_params, kernels_in_order
 
 # Layer: (side of its input, filter size, channels, filters). Conv23 has 192 filters: see the docs.
 TABLE_II = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax.models.weights import count_params
+from multiverse_jax.models.classifier import count_params
 from tests import equations
 from tests.small_problem import make_problem
 

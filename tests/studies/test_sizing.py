@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
-from multiverse_jax.models.weights import count_params
+from multiverse_jax.models.classifier import count_params
 from multiverse_jax.studies.sizing import Shape, Sizer
 
 CIFAR = Sizer((32, 32, 3), 10)

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from multiverse_jax.layers.cosine import CosineHead
+from multiverse_jax.models.classifier import CosineHead
 
 X = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
 HEAD = CosineHead(features=3, scale=16.0)
