@@ -14,8 +14,7 @@ from tqdm.auto import tqdm
 
 from multiverse_jax.data.cache import CACHE_REMEDY, cached_folder, digest_of
 from multiverse_jax.data.dataset import Split
-from multiverse_jax.data.formats import readable_formats
-from multiverse_jax.data.images import Problems, decode_images, list_problems
+from multiverse_jax.data.images import Problems, decode_images, list_problems, readable_formats
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sources.source import Listing, Part
 from multiverse_jax.errors import UserError

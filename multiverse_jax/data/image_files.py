@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from multiverse_jax.data.formats import looks_like_image
+from multiverse_jax.data.images import looks_like_image
 from multiverse_jax.errors import UserError, explain_os_errors, listed
 from multiverse_jax.storage import user_path
 

@@ -10,11 +10,11 @@ from PIL import Image
 from multiverse_jax.data.images import (
     AnyImage,
     Problems,
+    check_pixels,
     decode_image,
     decode_images,
     list_problems,
 )
-from multiverse_jax.data.pixels import check_pixels
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.errors import UserError
 

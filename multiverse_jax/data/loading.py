@@ -8,10 +8,10 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
+from multiverse_jax.data.augmentation import oriented_names
 from multiverse_jax.data.cache import digest_of
 from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Split, Target
 from multiverse_jax.data.decoding import Decoded
-from multiverse_jax.data.drawings import oriented_names
 from multiverse_jax.data.entries import (
     labelled_entry,
     places_in,

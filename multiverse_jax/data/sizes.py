@@ -6,9 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from multiverse_jax.data.formats import UnreadableImageError, opened
-from multiverse_jax.data.images import AnyImage, stored_shape
-from multiverse_jax.data.pixels import sixteen_bits
+from multiverse_jax.data.images import (
+    AnyImage,
+    UnreadableImageError,
+    opened,
+    sixteen_bits,
+    stored_shape,
+)
 from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry
 
 _LARGEST_FOR_MIXED_SIZES = 64

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from multiverse_jax.data import augmentation, drawings
+from multiverse_jax.data import augmentation
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.batch import batch_axis, example_keys
 from multiverse_jax.training.step import Augment, Batch
@@ -57,10 +57,10 @@ def make_augment(
         images = augmentation.augment(images, keys, flip, settings.shift)
         if orientations > 1:
             drawn = jax.vmap(lambda key: jax.random.randint(key, (), 0, orientations))(stream(6))
-            images = jax.vmap(drawings.orient)(images, drawn)
+            images = jax.vmap(augmentation.orient)(images, drawn)
             labels = labels + drawn * (num_classes // orientations)
         if settings.distort:
-            images = each(drawings.distort, 7, settings.distort)
+            images = each(augmentation.distort, 7, settings.distort)
         if settings.colour:
             images = each(augmentation.recolour, 3, settings.colour)
         if settings.erase:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.data.sources import download, transfer
+from multiverse_jax.data.sources import download
 from multiverse_jax.errors import UserError
 from tests.data import samples
 from tests.data.samples import data_config
@@ -52,7 +52,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     samples.write_svhn(tmp_path / "site", ("train", "test", "extra"))
     samples.write_archive(tmp_path / "site/cifar-10-binary.tar.gz", samples.cifar_files(10)[1])
-    monkeypatch.setattr(transfer, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(download, "FIRST_WAIT_SECONDS", 0)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = {file.name: file.read_bytes() for file in (tmp_path / "site").iterdir()}
         server.files["large"] = LARGE
@@ -103,7 +103,7 @@ def test_only_the_needed_files_are_fetched_and_only_once(server, tmp_path, name,
 @pytest.mark.parametrize("stalls", [False, True])
 def test_a_download_that_is_cut_or_stalls_goes_on_from_there(server, fetch, stalls, monkeypatch):
     server.ends, server.stalls = [1_940_000], stalls
-    monkeypatch.setattr(transfer, "SILENT_SECONDS", 2)
+    monkeypatch.setattr(download, "SILENT_SECONDS", 2)
     assert fetch() == LARGE
     assert server.requested[-1][1] > 1_800_000
 
@@ -160,9 +160,9 @@ def test_ctrl_c_ends_a_stalled_download(server, tmp_path):
     program = f"""
 from types import SimpleNamespace as namespace
 from multiverse_jax.cli.main import main
-from multiverse_jax.data.sources import download, transfer
+from multiverse_jax.data.sources import download
 download.url_infos = lambda name: {server.infos!r}
-transfer.SILENT_SECONDS = 600
+download.SILENT_SECONDS = 600
 raise SystemExit(main(["train", "--config=svhn_tied:small", "--workdir", {str(tmp_path)!r}]))
 """
     with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as process:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax.data import drawings
+from multiverse_jax.data import augmentation
 from multiverse_jax.data.loading import load_dataset
 from tests.tiny import tiny_arrays
 
@@ -27,9 +27,9 @@ def test_each_turned_image_gets_the_class_that_is_named_for_its_turn():
 
 def test_what_cannot_be_turned_is_refused():
     with pytest.raises(mv.UserError, match="squares"):
-        drawings.oriented_names(["a", "b"], 4, (8, 9, 1))
+        augmentation.oriented_names(["a", "b"], 4, (8, 9, 1))
     with pytest.raises(mv.UserError, match="named as turned"):
-        drawings.oriented_names(["a", "a turned 90"], 4, (8, 8, 1))
+        augmentation.oriented_names(["a", "a turned 90"], 4, (8, 8, 1))
     with pytest.raises(mv.UserError, match="no teacher"):
         mv.train(mv.load_config("photos_tiny", {"data.orientations": 4}), data=tiny_arrays())
 
@@ -37,7 +37,7 @@ def test_what_cannot_be_turned_is_refused():
 def test_a_distortion_is_a_bounded_quadratic_of_the_place():
     y, x = np.meshgrid(*[np.linspace(-1, 1, 21)] * 2, indexing="ij")
     places = np.stack([y, x], axis=-1).astype(np.float32)
-    moved = np.asarray(jax.jit(drawings.distort)(places, jax.random.key(1), 0.1), np.float64)
+    moved = np.asarray(jax.jit(augmentation.distort)(places, jax.random.key(1), 0.1), np.float64)
     inner = np.s_[5:-5, 5:-5]
     terms = np.stack([x * 0 + 0.5, x, y, x * y, x * x - 1 / 3, y * y - 1 / 3], axis=-1)[inner]
     fit, misfit, *_ = np.linalg.lstsq(terms.reshape(-1, 6), (moved - places)[inner].reshape(-1, 2))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from multiverse_jax.data import formats
+from multiverse_jax.data import images
 from multiverse_jax.data.images import decode_image, stored_shape
 from multiverse_jax.data.inputs import as_images
 from multiverse_jax.data.preprocessing import Geometry, Preprocessing
@@ -72,7 +72,7 @@ def test_one_picture_in_any_format_and_under_any_name(tmp_path, format, mode, to
 
 def test_the_absence_of_heic_is_explained(tmp_path, monkeypatch):
     (tmp_path / "photo.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
-    monkeypatch.setattr(formats, "readable_formats", lambda: ["JPEG"])
+    monkeypatch.setattr(images, "readable_formats", lambda: ["JPEG"])
     with pytest.raises(UserError, match=r"photo\.jpg: HEIC needs the heic extra"):
         decode_image(tmp_path / "photo.jpg", Geometry(8, 8, 3))
 
@@ -132,7 +132,7 @@ def test_a_damaged_file_is_named(tmp_path, kept):
 
 
 def test_the_pixel_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_PIXELS", 63)
+    monkeypatch.setattr(images, "MAX_PIXELS", 63)
     with pytest.raises(UserError, match="over 63 pixels"):
         decode_image(saved(tmp_path, pixels(1)[0]), Geometry(8, 8, 3))
 

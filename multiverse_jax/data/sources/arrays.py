@@ -1,13 +1,31 @@
-"""Arrays in memory, under the keys of an .npz file."""
+"""Arrays under keys such as x_train: in an .npz file, or in a dict that a program hands over."""
 
+import dataclasses
 import hashlib
+import math
+import os
+import struct
+import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
+from PIL import Image
 
-from multiverse_jax.data.sources.in_memory import as_stored, content_of
+from multiverse_jax.data.cache import cache_root, fingerprint
+from multiverse_jax.data.images import (
+    AnyImage,
+    UnreadableImageError,
+    as_file,
+    check_pixels,
+    opened,
+    upright,
+)
+from multiverse_jax.data.inputs import is_picture, is_pixel_array
 from multiverse_jax.data.sources.named_files import NO_LABEL, doubts_about
 from multiverse_jax.data.sources.source import (
     SPLIT_SPELLINGS,
@@ -24,6 +42,8 @@ KEYS = frozenset({"class_names", *(f"{xy}_{split}" for xy in "xy" for split in S
 _LAYOUT = "x_train and y_train, and optionally x_validation, y_validation, x_test and y_test"
 _AXES = {"x": "x", "images": "x", "y": "y", "labels": "y"}
 _MAX_CLASSES = 1_000_000
+# A zip member's local header, which ends with the lengths of the two fields that follow it.
+_LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 def arrays_source(arrays: Mapping[str, Any]) -> Source:
@@ -131,3 +151,111 @@ def _as_text(given: Any, name: str) -> np.ndarray:
         raise UserError(f"{name} has names that are not UTF-8. Decode them to text.") from error
     except ValueError as error:
         raise UserError(f"{name} has rows of different lengths. Give one label each.") from error
+
+
+def as_stored(given: Any, name: str) -> np.ndarray | list[AnyImage]:
+    """One array (N, H, W, C) if the images are pixels of one shape, and else a list."""
+    if is_pixel_array(given):
+        array = np.asarray(given)
+        return check_pixels(array, name) if array.size else []
+    if is_picture(given) or not isinstance(given, Iterable):
+        raise UserError(f"{name} must be an array or a list of images, not {given!r:.40}.")
+    images = [_one_image(item, name) for item in given]
+    arrays = [image for image in images if isinstance(image, np.ndarray)]
+    alike = len(arrays) == len(images) and len({array.shape for array in arrays}) == 1
+    return np.stack(arrays) if alike else images
+
+
+def content_of(images: Sequence[AnyImage] | np.ndarray) -> Iterator[bytes]:
+    """Bytes that differ whenever the result of `as_stored` does."""
+    if isinstance(images, np.ndarray):
+        yield repr(images.shape).encode()
+        yield from (images[start : start + 256].tobytes() for start in range(0, len(images), 256))
+        return
+    paths = [os.fspath(image) for image in images if isinstance(image, str | os.PathLike)]
+    yield fingerprint(paths, cache_root()).encode() if paths else b""
+    for image in images:
+        if isinstance(image, Image.Image):
+            tags = getattr(image, "tag_v2", image.getexif())
+            yield repr((image.mode, image.size, dict(tags))).encode() + image.tobytes()
+        elif isinstance(image, np.ndarray):
+            yield repr(image.shape).encode() + image.tobytes()
+        else:
+            yield hashlib.sha256(image).digest() if isinstance(image, bytes) else b"path"
+
+
+def _one_image(item: Any, name: str) -> AnyImage:
+    if isinstance(item, str | os.PathLike | bytes):
+        return item
+    if isinstance(item, Image.Image):
+        with opened(item):
+            if item.mode.startswith("I"):
+                # Its 16 bits are scaled once the range is known.
+                item.load()
+                return item
+            image = upright(item)
+            # `np.asarray` alone would give a palette's indices, or CMYK as RGBA.
+            colour = "L" if image.mode in ("1", "L") else "RGB"
+            item = image.convert("RGBA" if image.has_transparency_data else colour)
+    elif is_picture(item):
+        try:
+            return as_file(item).read()
+        except (OSError, ValueError) as error:
+            raise UnreadableImageError(item, error) from error
+    return check_pixels(np.asarray(item)[None], f"An image of {name}")[0]
+
+
+def npz_source(path: Path, root: Path) -> Source:
+    return Source("arrays", str(path), fingerprint([str(path)], root), lambda: _read(path))
+
+
+def _read(path: Path) -> Listing:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+            keys = usual_keys(members)
+            arrays = {usual: _read_member(path, archive, members[k]) for k, usual in keys.items()}
+    except UserError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError) as error:
+        raise UserError(
+            f"{path} is damaged or not an .npz file ({error}). Save it again with numpy.savez."
+        ) from error
+    if unused := [key for key in members if key not in keys]:
+        warning = f"Left out, as not named like x_train or y_test: the arrays {listed(unused)}"
+        if not keys:
+            raise UserError(f"There is no x_train in {path}, only {listed(unused)}. Rename them.")
+        return dataclasses.replace(read_arrays(arrays, str(path)), warnings=(warning,))
+    return read_arrays(arrays, str(path))
+
+
+def _read_member(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(info) as member:
+        if np.lib.format.read_magic(member) == (1, 0):
+            shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(member)
+        else:
+            shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(member)
+        if dtype.hasobject:
+            raise UserError(
+                f"{info.filename} in {path} holds pickled objects, which are unsafe to load. "
+                "Save plain arrays: uint8 images of one size, and names as x.astype(str)."
+            )
+        if (size := math.prod(shape) * dtype.itemsize) > info.file_size:
+            raise ValueError(f"{info.filename} claims {size:,} bytes, and has {info.file_size:,}")
+        if info.compress_type != zipfile.ZIP_STORED or len(shape) < 3 or 0 in shape:
+            if size > (free := psutil.virtual_memory().available):
+                raise UserError(
+                    f"{info.filename} in {path} needs {size / 1e9:,.1f} GB of memory, and "
+                    f"{free / 1e9:,.1f} GB are free. Save it with numpy.savez, uncompressed."
+                )
+            member.seek(0)
+            return np.lib.format.read_array(member)
+        header_size = member.tell()
+        # zipfile checks the member's CRC when it reaches the end, which a map never does.
+        while member.read(1 << 22):
+            pass
+    with path.open("rb") as file:
+        file.seek(info.header_offset)
+        fields = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+        offset = file.tell() + sum(fields) + header_size
+    return np.memmap(path, dtype, "r", offset, shape, "F" if fortran_order else "C")

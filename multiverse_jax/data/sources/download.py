@@ -1,15 +1,34 @@
-"""Fetches the official files of SVHN and CIFAR, with tensorflow-datasets' URLs and checksums."""
+"""Fetches the official files of SVHN and CIFAR, with a time limit, retries and resumption.
+
+The URLs and checksums are tensorflow-datasets'. It all happens in the calling thread, so Ctrl-C
+ends it.
+"""
 
 import functools
+import hashlib
+import io
 import logging
 from collections.abc import Sequence
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import requests
+import smart_open.http
+import tenacity
+import urllib3
+from tqdm import tqdm
 
 from multiverse_jax.data.cache import cached_folder
+from multiverse_jax.data.sources.tfds import TFDS_NAMES
 from multiverse_jax.errors import UserError
 
-TFDS_NAMES = {"svhn": "svhn_cropped", "cifar10": "cifar10", "cifar100": "cifar100"}
+SILENT_SECONDS = 20
+ATTEMPTS = 5
+# It doubles after each attempt.
+FIRST_WAIT_SECONDS = 1
+_BLOCK_BYTES = 2**16
+_BUSY = HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +51,6 @@ def url_infos(name: str) -> dict[str, Any]:
 
 
 def _fetch(name: str, file: str, needed: Sequence[str], folder: Path) -> None:
-    from multiverse_jax.data.sources.transfer import TransferError, transfer
-
     infos = url_infos(name)
     urls = {url.rpartition("/")[2]: url for url in infos}
     info = infos[urls[file]]
@@ -49,3 +66,67 @@ def _fetch(name: str, file: str, needed: Sequence[str], folder: Path) -> None:
             "--config.data.path=FOLDER."
         ) from error
     begun.replace(folder / file)
+
+
+class TransferError(Exception):
+    """The message is the reason, as a clause."""
+
+
+class _PassingError(TransferError):
+    """Another attempt may succeed."""
+
+
+def transfer(url: str, path: Path, size: int, sha256: str) -> None:
+    """Completes the file at `path`, which may hold the start of it from an earlier call."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_PassingError),
+        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS),
+        before_sleep=lambda _: logger.warning("The download was interrupted. Trying again."),
+        reraise=True,
+    )
+    with path.open("ab") as file:
+        if file.tell() < size:
+            retrying(_attempt, url, file, size)
+    with path.open("rb") as arrived:
+        found = hashlib.file_digest(arrived, "sha256").hexdigest()
+    if found != sha256:
+        path.unlink()
+        raise TransferError("what arrived has the wrong checksum")
+
+
+def _attempt(url: str, file: io.BufferedWriter, size: int) -> None:
+    try:
+        _append_the_rest(url, file, size)
+    except requests.HTTPError as error:
+        status = cast(requests.Response, error.response).status_code
+        passing = status in _BUSY or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        kind = _PassingError if passing else TransferError
+        raise kind(f"the server answered {status}") from error
+    except (requests.RequestException, urllib3.exceptions.HTTPError, EOFError) as error:
+        kept = f" at {100 * file.tell() // size}%, which is kept" if file.tell() else ""
+        raise _PassingError(f"the connection failed or fell silent{kept}") from error
+
+
+def _append_the_rest(url: str, file: io.BufferedWriter, size: int) -> None:
+    options = {"timeout": SILENT_SECONDS, "buffer_size": _BLOCK_BYTES}
+    with smart_open.open(url, "rb", compression="disable", transport_params=options) as source:
+        # Such as the login page of a hotel's network. -1 is a length that is not known.
+        offered = cast(smart_open.http.SeekableBufferedInputBase, source).content_length
+        if offered not in (size, -1):
+            raise TransferError(f"the server offers {offered:,} bytes, not {size:,}")
+        try:
+            if file.tell():
+                source.seek(file.tell())
+        except io.UnsupportedOperation:  # This server only sends whole files.
+            file.seek(0)
+            file.truncate()
+            return _append_the_rest(url, file, size)
+        with tqdm(
+            total=size, initial=file.tell(), unit="B", unit_scale=True, leave=False, disable=None
+        ) as progress:
+            while file.tell() < size:
+                if not (block := source.read(_BLOCK_BYTES)):
+                    raise EOFError
+                progress.update(file.write(block))
+    return None

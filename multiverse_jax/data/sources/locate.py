@@ -8,16 +8,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.cache import cache_root
-from multiverse_jax.data.sources.arrays import arrays_source
+from multiverse_jax.data.sources.arrays import arrays_source, npz_source
 from multiverse_jax.data.sources.cifar import ARCHIVES, find_cifar
 from multiverse_jax.data.sources.digits import digits_source
-from multiverse_jax.data.sources.download import TFDS_NAMES, download
 from multiverse_jax.data.sources.folders import folder_source, has_split_folders
-from multiverse_jax.data.sources.npz import npz_source
 from multiverse_jax.data.sources.source import HINT_FIELDS, Hints, Source
 from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_source
 from multiverse_jax.data.sources.tables import TABLE_SUFFIXES, table_source
-from multiverse_jax.data.sources.tfds import find_prepared, prepare
+from multiverse_jax.data.sources.tfds import TFDS_NAMES, find_prepared, prepare
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.storage import AnyPath, user_path
 
@@ -84,6 +82,9 @@ def _fetch(name: str, extra: bool, root: Path) -> Source:
             "Custom data needs --config.data.path=PATH: a folder with a folder of images for each "
             "class, a .csv file of paths and labels, or an .npz file."
         )
+    # Its HTTP libraries are slow to import, and most commands need none.
+    from multiverse_jax.data.sources.download import download
+
     if name == "svhn":
         return svhn_source(download(name, svhn_files(extra), root), root)
     if name in ARCHIVES:

@@ -19,6 +19,7 @@ from multiverse_jax.data.sources.source import (
 )
 from multiverse_jax.errors import UserError, listed
 
+TFDS_NAMES = {"svhn": "svhn_cropped", "cifar10": "cifar10", "cifar100": "cifar100"}
 _INFO = "dataset_info.json"
 _RANDOM_ACCESS_FORMATS = ("array_record", "parquet")
 

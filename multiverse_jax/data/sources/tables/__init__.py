@@ -4,17 +4,38 @@ import collections
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from multiverse_jax.data.image_files import has_image_suffix
 from multiverse_jax.data.sources.named_files import doubts_about, files_source
-from multiverse_jax.data.sources.source import Hints, Source, split_in
-from multiverse_jax.data.sources.tables.cells import NoLabelsError
-from multiverse_jax.data.sources.tables.reading import Entry, read_entries
+from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source, split_in
+from multiverse_jax.data.sources.tables.cells import (
+    HEADINGS,
+    NoLabelsError,
+    Table,
+    key_of,
+    read_table,
+)
+from multiverse_jax.data.sources.tables.columns import (
+    NO_COLUMN,
+    flag_columns,
+    label_columns,
+    label_columns_among,
+    labels_in,
+    named_column,
+    named_split_column,
+    path_column,
+    split_columns,
+    splits_in,
+)
+from multiverse_jax.data.sources.tables.files import FileFinder
 from multiverse_jax.errors import UserError, listed, printable
+from multiverse_jax.storage import user_path
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
+# An image's split, its class and its file.
+Entry = tuple[str, str, str]
 
 logger = logging.getLogger(__name__)
 
@@ -103,3 +124,117 @@ def _source(entries: Sequence[Entry], name: Path, root: Path) -> Source:
         for split, classes in sorted(files.items())
     }
     return files_source(ordered, name, root)
+
+
+def read_entries(
+    path: Path, top: Path, split: str | None, hints: Hints, quiet: bool = False
+) -> tuple[list[Entry], str]:
+    """A table's images, and the heading of its labels. `top` is the folder that was given."""
+    bases = [path.parent, top]
+    if hints.image_folder:
+        named = path.parent / user_path(hints.image_folder)
+        if hints.binding and not named.is_dir():
+            raise NoLabelsError(
+                f"There is no folder {named}. data.image_folder starts at the table."
+            )
+        bases = [named] if hints.binding else [*bases, *filter(Path.is_dir, [named])]
+    errors = []
+    for base in dict.fromkeys(bases):
+        try:
+            return _read(path, FileFinder(base), split, hints, quiet)
+        except UserError as error:
+            errors.append(error)
+    raise next((error for error in errors if not isinstance(error, NoLabelsError)), errors[0])
+
+
+def _read(
+    path: Path, finder: FileFinder, split: str | None, hints: Hints, quiet: bool
+) -> tuple[list[Entry], str]:
+    table = read_table(path, finder)
+    if (
+        split not in (None, "train")
+        and hints.split_column.lower() != NO_COLUMN
+        and key_of(hints.split_column) not in map(key_of, table.headings)
+    ):
+        # The column may only part the training table.
+        hints = dataclasses.replace(hints, split_column="")
+    roles = _roles(table, finder, hints)
+    cells = table.columns[roles["path"][0]]
+    for row, cell in enumerate(cells):
+        if any("\n" in table.columns[column][row] for column in roles["path"] + roles["label"]):
+            raise table.refusal(row, "ends a cell that runs over lines. Check its quotes.")
+        if not cell:
+            raise table.refusal(row, "has no path. Fill it in or remove it.")
+    labels = labels_in(table, roles["label"])
+    if roles["split"]:
+        splits = splits_in(table, roles["split"])
+        files, starts = finder.files(cells, splits)
+    else:
+        splits = [split or "train"] * len(cells)
+        files, starts = finder.files(cells, [split or split_in(path.stem)] * len(cells))
+    entries = list(zip(splits, labels, files, strict=True))
+    heading = table.headings[roles["label"][0]] if len(roles["label"]) == 1 else ""
+    if quiet:
+        return entries, heading
+
+    reading = [
+        f"the {role}s are in {_names(table, found)}" for role, found in roles.items() if found
+    ]
+    reading += [f"it gives the {split} split"] if split and not roles["split"] else []
+    logger.info(
+        "Reading %s: %s, and the images are in %s.",
+        printable(str(path)),
+        ", ".join(reading),
+        listed(starts, 2),
+    )
+    for level, finding in _left_out(table, roles, files):
+        logger.log(level, "%s.", finding)
+    return entries, heading
+
+
+def _roles(table: Table, finder: FileFinder, hints: Hints) -> dict[str, list[int]]:
+    """The columns of the path, the label and the split."""
+    path = path_column(table, finder, hints)
+    free = [column for column in range(len(table.columns)) if column != path]
+    given = named_split_column(table, hints)
+    others = [column for column in free if column not in given]
+    label = named_column(table, "label", hints) or label_columns(
+        table, others, flag_columns(table, others)
+    )
+    # A lone column has the labels, even if one of its classes is "train".
+    rest = [column for column in free if column not in label] if len(free) > 1 else []
+    split = given or ([] if hints.split_column.lower() == NO_COLUMN else split_columns(table, rest))
+    if len(label) != 1:
+        rest = [column for column in free if column not in label + split]
+        label = label_columns_among(table, rest, label, hints)
+    return {"path": [path], "label": label, "split": split}
+
+
+def _left_out(
+    table: Table, roles: dict[str, list[int]], files: Sequence[str]
+) -> Iterator[tuple[int, str]]:
+    """What the reading does not use, as a warning where that may be splits."""
+    used = {column for columns in roles.values() for column in columns}
+    if unused := [c for c, cells in enumerate(table.columns) if c not in used and any(cells)]:
+        splits = not roles["split"] and any(table.key(c) in HEADINGS["split"] for c in unused)
+        yield (
+            logging.WARNING if splits else logging.INFO,
+            f"Columns left out: {_names(table, unused)}",
+        )
+    if table.rows_above:
+        yield logging.INFO, f"Rows left out, as they stand above the table: {table.rows_above}"
+    folders = {file.rpartition(os.sep)[0] for file in files}
+    names = {name.lower() for folder in folders for name in Path(folder).parts}
+    shared = set.intersection(*({name.lower() for name in Path(f).parts} for f in folders))
+    if not roles["split"] and len(pooled := sorted(SPLIT_SPELLINGS.keys() & names - shared)) > 1:
+        yield (
+            logging.WARNING,
+            (
+                f"The images in the folders {listed(pooled)} are pooled. "
+                'To keep those splits, add a column "split" to the table'
+            ),
+        )
+
+
+def _names(table: Table, columns: Sequence[int]) -> str:
+    return listed(list(map(table.name, columns)), 8)

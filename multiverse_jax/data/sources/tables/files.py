@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
-from multiverse_jax.data.formats import looks_like_image
 from multiverse_jax.data.image_files import LeftOut, has_image_suffix, walk
+from multiverse_jax.data.images import looks_like_image
 from multiverse_jax.data.sources.named_files import composed
 from multiverse_jax.data.sources.source import split_in
 from multiverse_jax.errors import UserError, printable
