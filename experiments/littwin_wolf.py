@@ -7,10 +7,10 @@ python -m experiments.littwin_wolf --scale=paper --config=cifar100_multiverse:pa
 import sys
 
 from multiverse_jax.cli.main import main
-from multiverse_jax.studies.littwin_wolf import STUDIES
+from multiverse_jax.studies.catalogue import LITTWIN_WOLF
 
 DEFAULTS = [
-    f"--study={','.join(STUDIES)}",
+    f"--study={','.join(LITTWIN_WOLF)}",
     "--config=cifar100_multiverse:small",
     "--workdir=runs/littwin-wolf",
 ]

@@ -24,10 +24,10 @@ from multiverse_jax.sweeps.estimate import estimate_seconds
 from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.local import run_locally
 from multiverse_jax.sweeps.pooling import best_on_validation
+from multiverse_jax.sweeps.report import result_rows
 from multiverse_jax.sweeps.request import Request, Varied, check_varied, product
 from multiverse_jax.sweeps.running import Executor, run_sweep
 from multiverse_jax.sweeps.slurm import run_on_slurm
-from multiverse_jax.sweeps.table import result_rows
 
 logger = logging.getLogger(__name__)
 

@@ -7,13 +7,14 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.errors import UserError
-from multiverse_jax.studies import eigen, follow_ups, littwin_wolf
-from multiverse_jax.studies.chance import judged
-from multiverse_jax.studies.claims import Claim
+from multiverse_jax.studies import controls, eigen, leads, noise, rank, transfer
+from multiverse_jax.studies.claims import Claim, judged
 from multiverse_jax.sweeps.folder import SweepFolder, Trial, varied_fields
 from multiverse_jax.sweeps.pooling import Outcomes
 
-STUDIES = eigen.STUDIES | littwin_wolf.STUDIES | follow_ups.STUDIES
+# The most informative first, since a sweep may be cut short.
+LITTWIN_WOLF = transfer.STUDIES | rank.STUDIES
+STUDIES = eigen.STUDIES | LITTWIN_WOLF | controls.STUDIES | leads.STUDIES | noise.STUDIES
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a study is: a list of configs, and what to make of their results."""
+"""What a study is: a list of configs, what it needs of them, and what to make of their results."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,11 +8,48 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.scoring import WIDEST_ANALYSED_EMBEDDING
+from multiverse_jax.models.names import layer_names
 from multiverse_jax.reporting.page import Picture, Table
 from multiverse_jax.studies.claims import Claim
-from multiverse_jax.studies.needs import Need
 from multiverse_jax.sweeps.folder import Overrides, Trial
 from multiverse_jax.sweeps.pooling import Outcomes
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+    """`name` completes "The study needs"."""
+
+    name: str
+    is_met: Callable[[ConfigDict, Dataset], object]
+
+
+RECURSIVE = Need(
+    "--config.model.name=recursive", lambda config, _: config.model.name == "recursive"
+)
+COPIES_IN_TRUNK = Need(
+    "a built-in trunk, whose layers can have copies",
+    lambda config, _: layer_names(config.model.name),
+)
+UNTRAINED_TRUNK = Need(
+    "a config without finetune.model, which fixes the trunk",
+    lambda config, _: not config.finetune.model,
+)
+TEST = Need("a test split (--config.data.test_fraction)", lambda _, dataset: dataset.test)
+SPECTRUM = (
+    Need(
+        "a validation split (--config.data.validation_fraction)",
+        lambda _, dataset: dataset.validation,
+    ),
+    Need(
+        f"model.embedding of at most {WIDEST_ANALYSED_EMBEDDING}",
+        lambda config, _: config.model.embedding <= WIDEST_ANALYSED_EMBEDDING,
+    ),
+)
+TARGET = Need(
+    "unseen classes (--config.data.target_classes or --config.data.target_path)",
+    lambda config, _: config.data.target_classes or config.data.target_path,
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,8 +11,7 @@ import numpy as np
 
 from multiverse_jax.devices import host_bytes, usable_cores
 from multiverse_jax.sweeps.folder import SweepFolder
-from multiverse_jax.sweeps.trial_process import TrialProcess, search_path
-from multiverse_jax.sweeps.worker import CORES_VARIABLE
+from multiverse_jax.sweeps.worker import CORES_VARIABLE, TrialProcess, search_path
 
 # About what a small trial takes, with JAX and its compiler loaded.
 _BYTES_FOR_A_TRIAL = 2 * 10**9

@@ -1,7 +1,7 @@
-"""Error against size, and against each field that a sweep varies."""
+"""Results against size, and against each field that a sweep varies, with the spread over seeds."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +10,37 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.lettering import literal, width
 from multiverse_jax.reporting.page import Picture
 from multiverse_jax.reporting.summary import SPLITS, value_text
-from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_samples
 from multiverse_jax.sweeps.folder import in_order
-from multiverse_jax.sweeps.pooling import COSTS, Setting, best_for_each_budget, fields_of, grouped
+from multiverse_jax.sweeps.pooling import (
+    COSTS,
+    Outcomes,
+    Setting,
+    best_for_each_budget,
+    fields_of,
+    grouped,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+
+SEEDS_NOTE = "Points are means over seeds, and bars run from the lowest seed to the highest."
+
+
+def draw_curve(axes: "Axes", points: Mapping[Any, Outcomes], name: str, **style: Any) -> None:
+    """`draw_samples` of the result `name`."""
+    draw_samples(axes, [(x, outcomes.figures(name)) for x, outcomes in points.items()], **style)
+
+
+def draw_samples(axes: "Axes", points: Sequence[tuple[Any, Sequence[float]]], **style: Any) -> None:
+    """A line through the mean at each x, with bars from least to greatest."""
+    if not points:
+        return
+    places, samples = zip(*points, strict=True)
+    mean, low, high = (np.array(list(map(f, samples))) for f in (np.mean, min, max))
+    axes.errorbar(places, mean, np.abs([mean - low, high - mean]), capsize=2, **style)
+
 
 MOST_LINES = 8
 _MOST_TICKS = 9

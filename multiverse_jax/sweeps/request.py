@@ -13,7 +13,7 @@ from multiverse_jax.config import checked_config
 from multiverse_jax.errors import UserError
 from multiverse_jax.runs import Identity
 from multiverse_jax.sweeps.folder import Overrides, SweepFolder
-from multiverse_jax.sweeps.trial_process import check_importable
+from multiverse_jax.sweeps.worker import check_importable
 from multiverse_jax.training.compiled import check_feasible
 from multiverse_jax.training.setup import Setup, set_up
 

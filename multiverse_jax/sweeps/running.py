@@ -1,14 +1,17 @@
-"""Running the trials of a request that are not done yet."""
+"""Running the trials of a request that are not done yet, and recording their costs of deploying."""
 
+import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tqdm.auto import tqdm
 
-from multiverse_jax.sweeps.costs import record_costs
+from multiverse_jax.errors import UserError
+from multiverse_jax.exporting.estimating import deployment_costs
 from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.report import write_results
 from multiverse_jax.sweeps.request import Request
-from multiverse_jax.sweeps.table import write_results
+from multiverse_jax.training.setup import Setup
 
 logger = logging.getLogger(__name__)
 
@@ -48,3 +51,26 @@ def _train(folder: SweepFolder, names: Sequence[str], execute: Executor) -> None
             write_results(folder)
             if (status := folder.status(name)) != "finished":
                 logger.warning("Trial %s is %s: see %s.", name, status, folder.log_file(name))
+
+
+def record_costs(folder: SweepFolder, setups: Mapping[str, Setup]) -> None:
+    """For the finished trials that lack any. Each network is measured once, whatever its seeds."""
+    measured: dict[str, dict[str, int]] = {}
+    for name, setup in setups.items():
+        trial, config = folder.trial(name, setup.config), setup.config
+        if trial.status != "finished" or "file_size" in trial.result.get("costs", {}):
+            continue
+        network = [config.model.to_dict(), config.head.to_dict(), setup.dataset.digest]
+        if (key := json.dumps(network, sort_keys=True)) not in measured:
+            measured[key] = _costs(name, setup)
+        if measured[key]:
+            folder.add_probe(name, "costs", measured[key])
+
+
+def _costs(name: str, setup: Setup) -> dict[str, int]:
+    dataset = setup.dataset
+    try:
+        return deployment_costs(setup.config, dataset.preprocessing, dataset.class_names)
+    except UserError as error:
+        logger.info("The report has no costs of deploying for trial %s. %s", name, error)
+        return {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.sweeps.folder import SweepFolder
-from multiverse_jax.sweeps.trial_process import TrialProcess, search_path
+from multiverse_jax.sweeps.worker import TrialProcess, search_path
 
 _DEFAULT_OPTIONS = {"timeout_min": 60, "cpus_per_task": 2, "name": "multiverse-jax"}
 # How often a job may reach its time limit and be queued again.

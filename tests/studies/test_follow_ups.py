@@ -10,9 +10,9 @@ from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.evaluation.verification import all_pairs_accuracy
 from multiverse_jax.inference.model import write_model
 from multiverse_jax.storage import read_json, write_json
+from multiverse_jax.studies import controls, noise
 from multiverse_jax.studies.catalogue import STUDIES, findings
-from multiverse_jax.studies.follow_ups import controls, noise
-from multiverse_jax.studies.gains import MEASURES
+from multiverse_jax.studies.copies import MEASURES
 from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.request import StudyRequest
 from multiverse_jax.sweeps.folder import SweepFolder

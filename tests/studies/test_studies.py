@@ -4,10 +4,9 @@ import pytest
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.storage import write_json
-from multiverse_jax.studies import eigen, littwin_wolf
-from multiverse_jax.studies.catalogue import STUDIES, findings
-from multiverse_jax.studies.chance import is_near_chance
-from multiverse_jax.studies.claims import NEGATIVE, Claim, within
+from multiverse_jax.studies import eigen
+from multiverse_jax.studies.catalogue import LITTWIN_WOLF, STUDIES, findings
+from multiverse_jax.studies.claims import NEGATIVE, Claim, is_near_chance, within
 from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.request import StudyRequest
 from multiverse_jax.sweeps.folder import SweepFolder
@@ -15,7 +14,7 @@ from tests.studies.made_up import eigen_world, littwin_wolf_world, made_up_sweep
 
 PAPERS = [
     pytest.param("svhn_tied:small", eigen.STUDIES, eigen_world, id="eigen"),
-    pytest.param("cifar100_multiverse:small", littwin_wolf.STUDIES, littwin_wolf_world, id="l&w"),
+    pytest.param("cifar100_multiverse:small", LITTWIN_WOLF, littwin_wolf_world, id="l&w"),
 ]
 
 

@@ -12,12 +12,12 @@ from multiverse_jax.studies.catalogue import STUDIES
 from tests.sweeps.executors import train_here
 
 SHORTER = {
-    "eigen.designs.DEPTHS": {"laptop": (1, 2)},
-    "eigen.designs.WIDTHS": {"laptop": (2, 4)},
-    "eigen.designs.MATCHED_PAIRS": {"laptop": 1},
-    "eigen.designs.INITIALISED_DEPTHS": {"laptop": (2,)},
-    "littwin_wolf.rank.COPIES": {"laptop": (1, 3, 5)},
-    "follow_ups.tuning.DECAY_FACTORS": (1,),
+    "eigen.DEPTHS": {"laptop": (1, 2)},
+    "eigen.WIDTHS": {"laptop": (2, 4)},
+    "eigen.MATCHED_PAIRS": {"laptop": 1},
+    "eigen.INITIALISED_DEPTHS": {"laptop": (2,)},
+    "rank.COPIES": {"laptop": (1, 3, 5)},
+    "controls.DECAY_FACTORS": (1,),
 }
 SETTINGS = {
     "data.name": "custom",

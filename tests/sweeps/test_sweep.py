@@ -16,8 +16,8 @@ from multiverse_jax.cli.main import main
 from multiverse_jax.storage import write_json
 from multiverse_jax.sweeps import local, slurm
 from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.report import write_results
 from multiverse_jax.sweeps.request import Request
-from multiverse_jax.sweeps.table import write_results
 from tests.sweeps.executors import read_results, train_here
 
 NO_SIGNALS = ("SIGUSR2", "SIGPIPE", "SIGHUP")

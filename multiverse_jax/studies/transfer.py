@@ -1,13 +1,26 @@
-"""Tables IV and V: does the multiverse verify unseen classes better?"""
+"""Littwin and Wolf's Tables IV and V: does the multiverse verify unseen classes better?"""
 
 from ml_collections import ConfigDict
 
 from multiverse_jax.models.names import layer_names
 from multiverse_jax.models.trunk import ABOVE_TRUNK
 from multiverse_jax.reporting.page import MISSING, Picture, Table
-from multiverse_jax.studies import gains
 from multiverse_jax.studies.claims import Claim, within
-from multiverse_jax.studies.copies import EQUAL_UPDATES_NOTE, Row, lengthened, with_copies
+from multiverse_jax.studies.copies import (
+    EQUAL_UPDATES_NOTE,
+    MEASURES,
+    Row,
+    claim_of_gain,
+    gains_pictures,
+    lengthened,
+    measures_in,
+    with_copies,
+)
+from multiverse_jax.studies.study import (
+    SPECTRUM,
+    TARGET,
+    Study,
+)
 from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pooling import BySeed, Outcomes, mean_and_range, points_gained
 
@@ -44,7 +57,7 @@ def claims(outcomes: Outcomes) -> list[Claim]:
     conventional = results.pop(CONVENTIONAL)
     for name, row in results.items():
         found += [
-            gains.claim_of_gain(
+            claim_of_gain(
                 f"{name} verifies unseen classes better than a conventional network.",
                 row,
                 conventional,
@@ -64,10 +77,10 @@ def tables(outcomes: Outcomes) -> list[Table]:
     paper = (
         TABLE_IV if values["data.name"] == "cifar100" else TABLE_V if values["data.pairs"] else {}
     )
-    judged = gains.measures_in(results.values())[0]
+    judged = measures_in(results.values())[0]
     columns = {
         "validation_error": "Validation error",
-        **{name: gains.MEASURES[name] for name in ("transfer_accuracy", judged)},
+        **{name: MEASURES[name] for name in ("transfer_accuracy", judged)},
     }
     body = [
         (
@@ -86,4 +99,17 @@ def pictures(outcomes: Outcomes) -> list[Picture]:
     results = _results(outcomes)
     conventional = results.pop(CONVENTIONAL)
     comparisons = {name: (row, conventional) for name, row in results.items()}
-    return gains.gains_pictures(comparisons, "the conventional network")
+    return gains_pictures(comparisons, "the conventional network")
+
+
+STUDIES = {
+    "transfer": Study(
+        "Transfer to unseen classes (Tables IV and V)",
+        rows,
+        claims,
+        pictures,
+        tables,
+        needs=(*SPECTRUM, TARGET),
+        shows_all=True,
+    ),
+}

@@ -1,18 +1,32 @@
-"""How the rank of the embedding depends on k, on λ and on weight decay."""
+"""Littwin and Wolf on the embedding and the head: what k, λ and weight decay do to them."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.config.fields import COMMON_FIELDS
+from multiverse_jax.data.dataset import Dataset
+from multiverse_jax.evaluation.rademacher import trained_head_complexity
+from multiverse_jax.inference.model import Model
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
 from multiverse_jax.studies.claims import NEGATIVE, Claim, within
-from multiverse_jax.studies.copies import DECAY, PENALTY, USUAL_DECAY, K, with_copies
-from multiverse_jax.studies.littwin_wolf import complexity
-from multiverse_jax.sweeps.curves import SEEDS_NOTE, draw_curve
+from multiverse_jax.studies.copies import (
+    DECAY,
+    PENALTY,
+    USUAL_DECAY,
+    K,
+    with_copies,
+)
+from multiverse_jax.studies.study import (
+    SPECTRUM,
+    Probe,
+    Study,
+)
 from multiverse_jax.sweeps.folder import Overrides
+from multiverse_jax.sweeps.pictures import SEEDS_NOTE, draw_curve
 from multiverse_jax.sweeps.pooling import Outcomes
 
 # By scale.
@@ -64,7 +78,7 @@ def claims_on_copies(outcomes: Outcomes) -> list[Claim]:
             _change(outcomes, K, -2, -1),
             within(STABLE_WITHIN_PERCENT),
         ),
-        complexity.claim(outcomes),
+        _complexity_claim(outcomes),
     ]
 
 
@@ -120,7 +134,7 @@ def pictures_of_copies(outcomes: Outcomes) -> list[Picture]:
             "spectra", spectra, "The spectrum of the embedding on validation images; one seed."
         ),
         Picture("copies", ranks, f"Eigenvalues that hold 99.9% of the trace. {SEEDS_NOTE}"),
-        *complexity.pictures(outcomes),
+        *_complexity_pictures(outcomes),
     ]
 
 
@@ -145,3 +159,70 @@ def pictures_of_regularisation(outcomes: Outcomes) -> list[Picture]:
             figures.add_legend(axes)
             pictures.append(Picture(name, figure, SEEDS_NOTE))
     return pictures
+
+
+_KEY = "rademacher"
+_ESTIMATE = f"{_KEY}.estimate"
+_MOST_IMAGES = 2000
+
+
+def measure(model: Model, dataset: Dataset) -> dict[str, float]:
+    embeddings = model.embed_decoded(dataset.train.spread(_MOST_IMAGES).images)
+    return dataclasses.asdict(trained_head_complexity(embeddings, model.params["head"]["kernel"]))
+
+
+def probes(outcomes: Outcomes) -> list[Probe]:
+    return [Probe(trial, _KEY, measure) for trial in outcomes.finished.trials]
+
+
+def _measured(outcomes: Outcomes) -> Outcomes:
+    """A dead embedding has a complexity of 0, and so no logarithm."""
+    return outcomes.keep(lambda trial: _KEY in trial.result and trial.result[_KEY]["estimate"] > 0)
+
+
+def _complexity_claim(outcomes: Outcomes) -> Claim:
+    def exponent(seed: Outcomes) -> float:
+        copies = [trial.values[K] for trial in seed.trials]
+        return np.polyfit(np.log(copies), np.log(seed.figures(_ESTIMATE)), 1)[0]
+
+    whole = [n for n, seed in outcomes.split("seed").items() if _measured(seed) == seed]
+    return Claim(
+        "The complexity of the trained head falls as 1/√k.",
+        "Exponent of k in its Rademacher complexity, measured on training images",
+        outcomes.keep(lambda trial: trial.values["seed"] in whole).per_seed(exponent),
+        within(0.1, centre=-0.5),
+    )
+
+
+def _complexity_pictures(outcomes: Outcomes) -> list[Picture]:
+    if not (by_copies := _measured(outcomes).split(K)):
+        return []
+    figure, axes = figures.new_figure("Copies, k", "Rademacher complexity")
+    draw_curve(axes, by_copies, _ESTIMATE, **figures.series(0, label="measured"))
+    fewest = min(by_copies)
+    counts = np.linspace(fewest, max(by_copies))
+    claimed = by_copies[fewest].mean(_ESTIMATE) * np.sqrt(fewest / counts)
+    axes.plot(counts, claimed, label="1/√k", **figures.GUIDE)
+    axes.set(xticks=list(by_copies), ylim=(0, None))
+    figures.add_legend(axes)
+    caption = f"Of linear heads as long as the trained one, on its embedding. {SEEDS_NOTE}"
+    return [Picture("complexity", figure, caption)]
+
+
+STUDIES = {
+    "rank": Study(
+        "Rank and complexity against k (Fig. 2, Sections IV and VII)",
+        over_copies,
+        claims_on_copies,
+        pictures_of_copies,
+        needs=SPECTRUM,
+        probes=probes,
+    ),
+    "regularisation": Study(
+        "Rank against λ and weight decay (Sections V and VII)",
+        over_regularisation,
+        claims_on_regularisation,
+        pictures_of_regularisation,
+        needs=SPECTRUM,
+    ),
+}

@@ -6,10 +6,26 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.inference.scoring import WIDEST_ANALYSED_EMBEDDING
 from multiverse_jax.reporting.page import Picture, Table
-from multiverse_jax.studies import gains
 from multiverse_jax.studies.claims import Claim
-from multiverse_jax.studies.copies import K, lengthened, with_copies
-from multiverse_jax.studies.study import Brief
+from multiverse_jax.studies.copies import (
+    MEASURES,
+    K,
+    claim_of_gain,
+    gain_text,
+    gains_pictures,
+    lengthened,
+    mean_text,
+    measures_in,
+    table_caption,
+    with_copies,
+)
+from multiverse_jax.studies.study import (
+    SPECTRUM,
+    TARGET,
+    UNTRAINED_TRUNK,
+    Brief,
+    Study,
+)
 from multiverse_jax.sweeps.folder import Overrides, Trial
 from multiverse_jax.sweeps.pooling import BySeed, Outcomes
 
@@ -67,35 +83,49 @@ def _comparisons(outcomes: Outcomes) -> dict[str, tuple[BySeed, BySeed]]:
 
 def claims(outcomes: Outcomes) -> list[Claim]:
     return [
-        gains.claim_of_gain(f"{lead}, k = {_COPIES[1]} verifies better than k = 1.", *pair)
+        claim_of_gain(f"{lead}, k = {_COPIES[1]} verifies better than k = 1.", *pair)
         for lead, pair in _comparisons(outcomes).items()
     ]
 
 
 def tables(outcomes: Outcomes) -> list[Table]:
     comparisons = _comparisons(outcomes)
-    measures = gains.measures_in(row for pair in comparisons.values() for row in pair)
+    measures = measures_in(row for pair in comparisons.values() for row in pair)
     both = {"validation_error": ".1%", "effective_rank": ".0f", measures[0]: ".2%"}
     header = (
         f"From k = 1 to {_COPIES[1]}",
         "Validation error",
         "Rank",
         "Accuracy",
-        *(gains.MEASURES[measure] for measure in measures),
+        *(MEASURES[measure] for measure in measures),
     )
     body = [
         (
             lead,
             *(
-                f"{gains.mean_text(one, name, form)} to {gains.mean_text(several, name, form)}"
+                f"{mean_text(one, name, form)} to {mean_text(several, name, form)}"
                 for name, form in both.items()
             ),
-            *(gains.gain_text(several, one, measure) for measure in measures),
+            *(gain_text(several, one, measure) for measure in measures),
         )
         for lead, (several, one) in comparisons.items()
     ]
-    return [Table(header, body, gains.table_caption("k = 1"))]
+    return [Table(header, body, table_caption("k = 1"))]
 
 
 def pictures(outcomes: Outcomes) -> list[Picture]:
-    return gains.gains_pictures(_comparisons(outcomes), "one copy under the same conditions,")
+    return gains_pictures(_comparisons(outcomes), "one copy under the same conditions,")
+
+
+STUDIES = {
+    "leads": Study(
+        "Copies under other conditions",
+        from_scratch,
+        claims,
+        pictures,
+        tables,
+        needs=(UNTRAINED_TRUNK, *SPECTRUM, TARGET),
+        sequel=on_a_trained_trunk,
+        shows_all=True,
+    ),
+}
