@@ -10,8 +10,8 @@ from multiverse_jax.api.delivery import Output, delivery, unless_any_failed
 from multiverse_jax.api.models import AnyModel, as_model
 from multiverse_jax.api.results import Figures
 from multiverse_jax.inference.embedding_file import (
-    embedding_digest,
     holds_embeddings,
+    origin_of,
     write_embeddings,
 )
 from multiverse_jax.inference.model import CopyRule, Images, refuse_probabilities
@@ -71,7 +71,7 @@ def embed(
     batches = reader.outputs(listed_images(images))
     if output:
         file = checked_output(output, [".npz"], is_own=holds_embeddings)
-        count, width = write_embeddings(batches, file, embedding_digest(reader.model, copies))
+        count, width = write_embeddings(batches, file, origin_of(reader.model, copies))
         return unless_any_failed(reader, Figures(output=str(file), rows=count, dimensions=width))
     paths, embeddings = _gathered(batches)
     return unless_any_failed(reader, Figures(paths=paths, embeddings=embeddings))

@@ -1,31 +1,36 @@
 """The `.npz` file of paths and embeddings, written and read in bounded memory."""
 
 import contextlib
-import hashlib
+import dataclasses
+import json
 import math
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 from flax import traverse_util
 
+from multiverse_jax.data.cache import digest_of
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.evaluation.arrays import blocks
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.inference.predicting import Outputs
 from multiverse_jax.storage import digest_arrays, replacing
 
-# The digest goes in the archive's comment, so that NumPy still finds just the two arrays.
-_STAMP = b"multiverse_jax embedding "
+# The origin goes in the archive's comment, so that NumPy still finds just the two arrays.
+_STAMP = b"multiverse_jax origin "
 
 
-def embedding_digest(model: Model, copies: CopyRule) -> str:
-    """Stands for all that decides a model's embeddings, so a new head leaves it as it is."""
+def origin_of(model: Model, copies: CopyRule) -> dict[str, str]:
+    """A digest of each thing that decides a model's embeddings. Its head is not among them.
+
+    They are kept apart so that a file still matches its model when that gains a setting.
+    """
     path = {}
     if model.embeds_as_averaged(copies):
         model = model.averaged()
@@ -33,11 +38,15 @@ def embedding_digest(model: Model, copies: CopyRule) -> str:
         path = {name: int(copy) for name, copy in model.path_of(copies).items() if name != "head"}
     weights = traverse_util.flatten_dict(dict(model.variables), sep="/")
     below = {n: np.asarray(w) for n, w in weights.items() if not n.startswith("params/head/")}
-    settings = model.preprocessing, sorted(model.config.model.items()), sorted(path.items())
-    return digest_arrays(below, hashlib.sha256(repr(settings).encode()).hexdigest())[:32]
+    settings = {f"model.{name}": value for name, value in model.config.model.items()}
+    settings |= dataclasses.asdict(model.preprocessing)
+    settings |= {"copies": path, "weights": digest_arrays(below)}
+    return {name: digest_of(value) for name, value in settings.items()}
 
 
-def write_embeddings(batches: Iterable[Outputs], path: Path, digest: str) -> tuple[int, int]:
+def write_embeddings(
+    batches: Iterable[Outputs], path: Path, origin: Mapping[str, str]
+) -> tuple[int, int]:
     """As `numpy.savez`, but the embeddings wait on the disk until their number is known."""
     paths: list[str | int] = []
     with replacing(path) as file, tempfile.TemporaryFile(dir=path.parent) as waiting:
@@ -47,7 +56,7 @@ def write_embeddings(batches: Iterable[Outputs], path: Path, digest: str) -> tup
         shape = len(paths), batch.embeddings.shape[1]
         waiting.seek(0)
         with zipfile.ZipFile(file, "w") as archive:
-            archive.comment = _STAMP + digest.encode()
+            archive.comment = _STAMP + json.dumps(origin).encode()
             with archive.open("paths.npy", "w", force_zip64=True) as member:
                 np.save(member, np.array(paths))
             with archive.open("embeddings.npy", "w", force_zip64=True) as member:
@@ -64,13 +73,13 @@ def holds_embeddings(path: Path) -> bool:
 
 
 class EmbeddingFile:
-    """`digest` is that of the model that made it, or empty if the file does not say."""
+    """`origin` is that of the model that made it, or empty if the file does not say."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._opened() as archive:
             stamp = archive.comment
-            self.digest = stamp.removeprefix(_STAMP).decode() if stamp.startswith(_STAMP) else ""
+            self.origin = dict(json.loads(stamp[len(_STAMP) :])) if stamp.startswith(_STAMP) else {}
             with archive.open("embeddings.npy") as vectors, archive.open("paths.npy") as names:
                 (shape, dtype), (named, kind) = _header(vectors), _header(names)
             if len(shape) != 2 or not all(shape) or dtype.kind != "f":
@@ -113,10 +122,10 @@ class EmbeddingFile:
 
 def _header(member: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     npy = np.lib.format
-    first = npy.read_magic(member) == (1, 0)
-    shape, by_columns, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-        member
+    read = (
+        npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
     )
+    shape, by_columns, dtype = read(member)
     if by_columns:
         raise ValueError("it is stored by columns")
     return shape, dtype

@@ -23,7 +23,7 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.arrays import blocks, unit_rows
 from multiverse_jax.evaluation.retrieval import neighbours
 from multiverse_jax.inference.embedding_cache import cached_embeddings
-from multiverse_jax.inference.embedding_file import EmbeddingFile, embedding_digest
+from multiverse_jax.inference.embedding_file import EmbeddingFile, origin_of
 from multiverse_jax.inference.model import Images
 from multiverse_jax.inference.predicting import ImageReader, is_path, listed_images, name_of
 from multiverse_jax.storage import user_path
@@ -70,8 +70,9 @@ class Gallery:
             return self.file.parts()
         roots = self.given if isinstance(self.given, list | tuple) else [self.given]
         if self.is_table or all(is_path(root) and user_path(root).is_dir() for root in roots):
-            key = digest_of(self._digest, sorted(str(user_path(root).resolve()) for root in roots))
-            return cached_embeddings(self.reader, self.items, cache_root() / "embeddings" / key)
+            key = digest_of(self._origin, sorted(str(user_path(root).resolve()) for root in roots))
+            database = cache_root() / "embeddings" / f"{key}.sqlite"
+            return cached_embeddings(self.reader, self.items, database)
         return ((batch.rows, batch.embeddings) for batch in self.reader.outputs(self.items))
 
     def names_of(self, rows: np.ndarray) -> Mapping[int, str | int]:
@@ -100,8 +101,8 @@ class Gallery:
         return "".join(others[-1:]), "".join(splits[-1:])
 
     @functools.cached_property
-    def _digest(self) -> str:
-        return embedding_digest(self.reader.model, self.reader.copies)
+    def _origin(self) -> dict[str, str]:
+        return origin_of(self.reader.model, self.reader.copies)
 
     @functools.cached_property
     def _places(self) -> dict[str, Place]:
@@ -125,10 +126,11 @@ class Gallery:
         return list(dict.fromkeys(rows))
 
     def _refuse_another_model(self, file: EmbeddingFile) -> None:
-        same = file.width == self.reader.model.embedding_size and (
-            file.digest == self._digest if file.digest else self._gives_the_same(file)
-        )
-        if not same:
+        if (
+            file.width != self.reader.model.embedding_size
+            or any(self._origin.get(name, then) != then for name, then in file.origin.items())
+            or not (file.origin or self._gives_the_same(file))
+        ):
             raise UserError(
                 f"The embeddings in {file.path} are from another model, depth or copy, and do not "
                 "compare with this one's. Make them again with `embed`."

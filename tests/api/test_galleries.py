@@ -1,6 +1,8 @@
+import contextlib
 import dataclasses
 import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,8 @@ import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.data import images as decoder
 from multiverse_jax.evaluation.retrieval import retrieval
-from multiverse_jax.inference import embedding_cache
+from multiverse_jax.inference import embedding_cache, searching
+from multiverse_jax.inference.embedding_file import origin_of
 from tests.tiny import tiny_arrays
 
 ARRAYS = tiny_arrays(seed=4)
@@ -60,10 +63,8 @@ def test_only_new_pictures_are_decoded(model, monkeypatch, settled):
 
 def test_a_cache_that_is_damaged_stale_or_unwritable_changes_no_result(model, monkeypatch):
     expected = pytest.approx(everything(model), abs=1e-5)
-    (store,) = (file for file in Path("cache/embeddings").iterdir() if not file.suffix)
-    content = bytearray(store.read_bytes())
-    content[40] ^= 64
-    store.write_bytes(content[:-7])
+    (store,) = Path("cache/embeddings").iterdir()
+    store.write_bytes(store.read_bytes()[:-5000])
     assert everything(model) == everything(model) == expected
     monkeypatch.setenv("MULTIVERSE_JAX_CACHE", FILES[0])
     assert everything(model) == expected
@@ -75,7 +76,9 @@ def test_a_cache_that_is_damaged_stale_or_unwritable_changes_no_result(model, mo
     with pytest.raises(mv.UnreadableError) as raised:
         mv.search(model, IMAGES[:1], "set", top=99)
     assert len(raised.value.result) == 7
-    assert store.stat().st_size == len(content) // 5
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        ((entries,),) = database.execute("SELECT count(*) FROM entries")
+    assert 7 <= entries <= 2 * 7 + 1  # A file that has settled has a stamp too.
 
 
 def test_embeds_file_is_searched_only_by_its_own_model(model, caplog):
@@ -95,6 +98,16 @@ def test_embeds_file_is_searched_only_by_its_own_model(model, caplog):
     for file in ("other.npz", "cut.npz"):
         with pytest.raises(mv.UserError, match="is damaged, or is not"):
             everything(model, file)
+
+
+def test_embeds_file_outlives_a_new_setting_and_notices_a_changed_one(model, monkeypatch, caplog):
+    mv.embed(model, IMAGES, output="all.npz")
+    cropped = dataclasses.replace(model.preprocessing, crop=0.5)
+    with pytest.raises(mv.UserError, match="another model"):
+        everything(dataclasses.replace(model, preprocessing=cropped), "all.npz")
+    monkeypatch.setattr(searching, "origin_of", lambda *given: origin_of(*given) | {"new": "1"})
+    assert len(everything(model, "all.npz")) == len(IMAGES)
+    assert "does not name its model" not in caplog.text
 
 
 def test_matches_have_classes_and_a_sheet_and_leave_out_the_query(tiny_run, model):
