@@ -29,8 +29,8 @@ from benchmarks.comparisons import (
 )
 from benchmarks.peer_programs import use_tf32
 from benchmarks.tables import markdown
-from multiverse_jax import zoo
-from multiverse_jax.cli import flags, runtime
+from multiverse_jax import process, zoo
+from multiverse_jax.cli import flags
 from multiverse_jax.rules import whole
 
 PARTS = ("train", "inference", "onnxruntime", "copies", "bfloat16")
@@ -41,7 +41,7 @@ SHAPES = ((32, 2), (64, 4), (128, 8), (256, 8))
 def main() -> None:
     arguments = _parse()
     _choose_device(arguments.device)
-    runtime.start(arguments)
+    process.start(arguments.cpu_devices)
     # Compile times are those of a first run.
     jax.config.update("jax_enable_compilation_cache", False)
     # XLA flushes denormal numbers too.
@@ -166,7 +166,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--rounds", type=_positive, default=5, help="turns of each contestant")
     parser.add_argument("--eager", action="store_true", help="skip torch.compile, which needs C++")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
-    runtime.add_arguments(parser)
+    flags.CPU_DEVICES.add_to(parser)
     return parser.parse_args()
 
 

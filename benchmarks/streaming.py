@@ -19,7 +19,8 @@ from PIL import Image
 
 import multiverse_jax as mv
 from benchmarks.whole_run import bare_rate, step_rate
-from multiverse_jax.cli import runtime
+from multiverse_jax import process
+from multiverse_jax.cli import flags
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.training.compiled import compile_run
@@ -78,9 +79,9 @@ def streamed_over_bare(config: ConfigDict, dataset: Dataset, calls: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fraction", type=float, default=1.0, help="of the images and people")
-    runtime.add_arguments(parser)
+    flags.CPU_DEVICES.add_to(parser)
     arguments = parser.parse_args()
-    runtime.start(arguments)
+    process.start(arguments.cpu_devices)
     peak = PeakMemory(daemon=True)
     peak.start()
 

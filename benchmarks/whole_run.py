@@ -14,7 +14,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from multiverse_jax.cli import flags, runtime
+from multiverse_jax import process
+from multiverse_jax.cli import flags
 from multiverse_jax.config import checked_config
 from multiverse_jax.devices import replicated
 from multiverse_jax.training.compiled import CompiledRun, compile_run
@@ -52,11 +53,11 @@ def main() -> None:
     argv = ["--config=svhn_tied:small", "--config.train.epochs=3", *sys.argv[1:]]
     parser = argparse.ArgumentParser(description=__doc__)
     flags.add_config(parser, argv)
-    runtime.add_arguments(parser)
+    flags.CPU_DEVICES.add_to(parser)
     parser.add_argument("--images", type=int, default=63_082, help="generated 32×32 images")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args(argv)
-    runtime.start(arguments)
+    process.start(arguments.cpu_devices)
 
     random = np.random.default_rng(0)
     images = random.integers(0, 256, (arguments.images, 32, 32, 3), np.uint8)

@@ -1,6 +1,6 @@
 """The guard on every file that a command is asked to write."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from multiverse_jax.errors import UserError, explain_os_errors
@@ -40,6 +40,21 @@ def checked_output(
                 "Give another output, or delete it."
             )
     return file
+
+
+def holds_rows(columns: Sequence[str], path: Path) -> bool:
+    """Whether `write_csv` wrote the file with these columns.
+
+    One that a spreadsheet has saved since, perhaps with corrected labels, has lost our quotes.
+    """
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        header = ",".join(columns) + "\n"
+        return file.readline(len(header)) == header and _is_ours(file.readline(2**16))
+
+
+def _is_ours(line: str) -> bool:
+    """Quoted text, a number such as the position of an image that had no path, or no row."""
+    return not line or line.startswith('"') or line.partition(",")[0].isdecimal()
 
 
 def _owner(file: Path) -> str:

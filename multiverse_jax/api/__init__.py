@@ -1,8 +1,5 @@
-"""A function for each command, with plain arguments and a result to look at."""
+"""A function for each command. Its signature and docstring also make the command's flags and help.
 
-import lazy_loader
-
-# Release 0.1.0 had these two in a module of this name.
-__getattr__, _, __all__ = lazy_loader.attach(
-    __name__, submod_attrs={"models": ["load"], "training": ["train"]}
-)
+In a docstring, `output (FILE.csv): ...` gives the flag's placeholder. What holds only in Python
+goes under Returns, Raises or Note, which `--help` leaves out.
+"""

@@ -24,18 +24,18 @@ def cut(
     threshold: float | None = None,
     output: AnyPath | None = None,
 ) -> Model:
-    """An ordinary model whose embedding is the leading `dimensions` of this one's.
-
-    Its head is the old one on those dimensions, and its `result` describes the cut.
+    """Makes a model whose embedding is the leading dimensions of another's.
 
     Args:
-        model: A `Model`, a path or a zoo name. Its copies are averaged.
-        images: Unlabelled examples, more than `dimensions`; of over 5,000, a fixed sample is read.
-            The directions kept are those along which their embeddings are largest.
-        dimensions: At most the width of the embedding.
-        centred: Whether to take away the mean embedding first, as PCA does.
-        threshold: To store for `verify`. The old one does not hold, since the cosines differ.
-        output: A `.safetensors` file in which to save the new model.
+        model: A `Model`, a run folder, a model file or a zoo name. Its copies are averaged.
+        images: Typical images, more of them than dimensions. Of over 5,000, a fixed sample is read.
+        dimensions: How many to keep.
+        centred: Takes away the mean embedding first, as PCA does.
+        threshold (COSINE): To store for `verify`, since the old one no longer holds.
+        output (FILE.safetensors): Where to save the new model.
+
+    Returns:
+        The model, whose `result` describes the cut.
     """
     model = as_model(model)
     file = checked_output(output, [".safetensors"], model.files, holds_model) if output else None

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from multiverse_jax.api import tables
 from multiverse_jax.api.results import Figures, Rows
 from multiverse_jax.data.text_files import Row, write_csv_file
 from multiverse_jax.errors import UnreadableError
 from multiverse_jax.inference.predicting import ImageReader
-from multiverse_jax.outputs import checked_output
+from multiverse_jax.outputs import checked_output, holds_rows
 from multiverse_jax.storage import AnyPath, write_atomically
 
 # A `.csv` file, or a function that is handed the rows as they are computed.
@@ -27,7 +26,7 @@ def delivery(
     """
 
     def is_own(file: Path) -> bool:
-        return any(tables.holds_rows(own, file) for own in (columns, *also_own))
+        return any(holds_rows(own, file) for own in (columns, *also_own))
 
     take: Callable[[Any], Any] = Rows
     if callable(output):

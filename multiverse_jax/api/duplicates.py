@@ -30,17 +30,17 @@ def duplicates(
     *,
     reading: Mapping[str, Any] | None = None,
 ) -> Any:
-    """A row for each image that has a near-identical other, with the number of their `group`.
+    """Groups near-identical images.
 
-    It also has the `path`, `class` and `split`, and whether its group `crosses_classes` or
-    `crosses_splits`.
+    Each gets a row with its `group`, `path`, `class` and `split`, and whether the group
+    `crosses_classes` or `crosses_splits`.
 
     Args:
-        model: A `Model`, a path or a zoo name.
-        images: Up to 100,000, given as a gallery is to `search`.
-        threshold: The least cosine of two duplicates' embeddings.
-        likeness: The least correlation of the edges in their thumbnails. At 0 that is not checked.
-        output: As for `predict`.
+        model: A `Model`, a run folder, a model file or a zoo name.
+        images: A gallery, as for `search`, of up to 100,000 images.
+        threshold (COSINE): The least cosine of two duplicates' embeddings.
+        likeness (R): The least correlation of the edges in their thumbnails, or 0 for any.
+        output (FILE.csv): Where to write the rows.
         reading: As for `enroll`.
     """
     threshold = rules.COSINE.checked("threshold", threshold)

@@ -46,25 +46,28 @@ def enroll(
     reading: Mapping[str, Any] | None = None,
     output: AnyPath | None = None,
 ) -> Model:
-    """An ordinary model whose classes are those of the examples. Nothing is trained.
-
-    Its `result` says how the threshold of `is_known` was set, and how far to trust it.
+    """Makes a model whose classes are those of a few examples, with no training.
 
     Args:
-        model: A `Model`, a path or a zoo name. One that was enrolled keeps its classes, but for
-            those that the examples replace. Any other gives only its embedding.
-        images: One or more of each class. Without `labels`, whatever `data.path` takes, of which
-            the training split is used.
-        labels: A name or a number for each image, or one for them all.
-        false_accept_rate: The share of strangers to accept; by default 0.05, or what was asked of
-            this model before.
-        strangers: Images of none of the classes, which set the threshold; of over 5,000, a fixed
-            sample is read. The model remembers their embeddings. Without any, each class is taken
-            in turn as a stranger to the others.
-        remove: Enrolled classes to leave out.
+        model: A `Model`, a run folder, a model file or a zoo name. One that was enrolled keeps its
+            classes, but for those that the examples replace. Any other gives only its embedding.
+        images (EXAMPLES): Labelled images, in any form that `data.path` takes. Of splits, the
+            training split is used.
+        labels (NAME): The class of all the examples, which can then be any images.
+        false_accept_rate (RATE): The share of strangers to accept; by default 0.05, or what was
+            last asked of this model.
+        strangers: Images of none of the classes, which set the threshold. Of over 5,000, a fixed
+            sample is read.
+        remove (NAME): An enrolled class to leave out.
         reading: The `data` fields that say how to read a folder or a table, as in
             `{"class_depth": 2}`. By default they are the model's.
-        output: A `.safetensors` file in which to save the new model.
+        output (FILE.safetensors): Where to save the new model.
+
+    Returns:
+        The model, whose `result` says how the threshold was set, and how far to trust it.
+
+    Note:
+        `labels` may also have a name or a number for each image.
     """
     # The new model keeps these fields, so that `evaluate` reads like data alike.
     model = reading_as(model, reading)
@@ -106,6 +109,12 @@ def _examples(model: Model, images: Images, labels: Any) -> tuple[Sequence[Image
             raise UserError("Give the examples: one or more images of each class.")
         return [], []
     if labels is None:
+        if isinstance(images, list) and images and all(isinstance(i, str) for i in images):
+            if len(images) > 1:
+                raise UserError(
+                    "Give one folder or table of classes, or images with --label=NAME (labels=)."
+                )
+            (images,) = images
         return labelled_examples(images, model.config.data)
     items = listed_images(images)
     return items, label_names(labels, len(items))

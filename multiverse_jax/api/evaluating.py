@@ -21,20 +21,20 @@ Data = AnyPath | Mapping[str, Any]
 
 
 def evaluate(model: AnyModel, data: Data | None = None, copies: CopyRule = "weights") -> Figures:
-    """`test_error`, `test_loss` and `test_examples`, and the `split` that they are of.
+    """Measures a model's error on labelled images.
+
+    The result has `error`, `loss`, the number of `examples`, and their `split`.
 
     Args:
-        model: A `Model`, a path or a zoo name.
-        data: Its test split is scored, or all of it if it has none. Images that a run was trained
-            on are left out. By default, the data that the model was trained on.
+        model: A `Model`, a run folder, a model file or a zoo name.
+        data (PATH): Its test split is scored, or all of it if it has none. By default, the model's
+            own data.
         copies: As for `Model.predict`.
     """
     model = as_model(model)
     name, split = labelled_images(model, data)
     scores = score(model, split, copies)
-    return Figures(
-        test_error=scores.error, test_loss=scores.loss, test_examples=len(split), split=name
-    )
+    return Figures(error=scores.error, loss=scores.loss, examples=len(split), split=name)
 
 
 def depth(
@@ -43,13 +43,13 @@ def depth(
     layers: Iterable[int] | None = None,
     output: AnyPath | None = None,
 ) -> Rows:
-    """The `error` of a tied recursive net at each number of `layers`.
+    """Measures a tied net's `error` with other numbers of `layers`.
 
     Args:
-        model: A `Model`, a path or a zoo name.
-        data: As for `evaluate`.
-        layers: By default, from 1 to twice the trained depth.
-        output: A `.png` or `.pdf` file in which to draw error against depth.
+        model: A `Model`, a run folder, a model file or a zoo name.
+        data (PATH): As for `evaluate`.
+        layers (L,L): By default, from 1 to twice the trained depth.
+        output (FILE): A `.png` or `.pdf` file in which to draw error against depth.
     """
     model = as_model(model)
     file = checked_output(output, _FIGURES, model.files, figures.is_figure) if output else None

@@ -32,17 +32,16 @@ def export(
     data: Data | None = None,
     allow_loss: bool = False,
 ) -> exporting.Export:
-    """Writes a model with one averaged copy of each layer, after running the file against it.
+    """Writes a model for a server, a browser, a phone or a board, after checking that it runs.
 
     Args:
-        model: A `Model`, a run folder, a model file or a zoo name.
-        path: It ends in .onnx, .tflite, .h, .stablehlo or .safetensors.
-        int8: Whether to compute in 8 bits, which the first three formats can.
-        calibration: Typical images, or folders of them, that set the ranges of int8. By default,
-            those that the model was trained on.
-        data: Labelled images to measure the loss from int8 on, as `evaluate` takes them. By
-            default, the validation images of the model's run.
-        allow_loss: Whether to write an int8 file that is much worse than the model.
+        model: A `Model`, a run folder, a model file or a zoo name. Its copies are averaged.
+        path (FILE): It ends in .onnx, .tflite, .h, .stablehlo or .safetensors.
+        int8: Computes in 8 bits, which the first three formats can.
+        calibration: Typical images that set the ranges of int8; by default the training images.
+        data (PATH): Labelled images on which to measure the loss from int8; by default the run's
+            validation images.
+        allow_loss: Writes an int8 file even if it is much worse than the model.
 
     Returns:
         The largest difference found in a probability, or in an embedding relative to its size.

@@ -14,11 +14,11 @@ _FROM_CARD = "test_error", "parameters", "multiply_adds"
 
 
 def list(card: str | None = None, fields: AnyPath | None = None) -> Rows | Figures:
-    """The shipped configs, with the figures of those that have trained weights.
+    """Shows the shipped configs, with the figures of those that have trained weights.
 
     Args:
-        card: Instead, how the zoo's model of this name was made.
-        fields: Instead, every field of this config, with its value and what it takes.
+        card (NAME): Instead, shows how this zoo model was made.
+        fields (CONFIG): Instead, shows each field of this config, its value and what it takes.
     """
     if card and fields:
         raise UserError("Give either card or fields.")

@@ -47,15 +47,15 @@ def plan(
     working_memory: int | None = None,
     multiply_adds: int | None = None,
 ) -> Shapes:
-    """For each depth, the widest tied and untied net that meets every budget that is given.
+    """Lists, for each depth, the widest tied and untied net that meets every budget given.
 
     Args:
         params: The most parameters.
-        layers: The depths to show. By default 1, 2, 4, 8 and 16 for the recursive trunk, and the
-            config's own for the others.
+        layers (L,L): The depths; by default 1, 2, 4, 8 and 16 for the recursive trunk, and the
+            config's own for others.
         config: Gives the trunk, and the images, classes and embedding to count for.
-        file_size: The most bytes of the int8 .tflite file.
-        working_memory: The most bytes of values that this file needs at once.
+        file_size (BYTES): The largest int8 .tflite file.
+        working_memory (BYTES): The most memory that this file's values need at once.
         multiply_adds: The most for one image.
 
     >>> plan(195_473, layers=3)

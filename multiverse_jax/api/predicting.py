@@ -28,20 +28,25 @@ def predict(
     top: int | None = None,
     unknown: bool = False,
 ) -> Any:
-    """A row for each image: its `path`, the likeliest `label`, and that label's `probability`.
+    """Classifies images.
+
+    Each gets a row with its `path`, the likeliest `label`, and that label's `probability`.
 
     Args:
-        model: A `Model`, a path or a zoo name.
-        images: Files, folders, open files, Pillow images or arrays. For an image that has no path,
-            `path` is its position.
+        model: A `Model`, a run folder, a model file or a zoo name.
+        images: Files or folders.
         copies: As for `Model.predict`.
-        output: A `.csv` file for the rows, which are then not held in memory; the result says what
-            was written. Or a function that is given an iterator over them.
-        top: Gives each image a row for each of its `top` likeliest labels, with their `rank`.
-        unknown: Adds `known`, which is what `Model.is_known` says of the image.
+        output (FILE.csv): Where to write the rows.
+        top: Gives each image a row for each of this many labels, with their `rank`.
+        unknown: Adds `known`, which is False for an image that is of none of the classes.
 
     Raises:
         UnreadableError: If some files cannot be read, once the others are done.
+
+    Note:
+        `images` may also be open files, Pillow images or arrays, whose `path` is their position.
+        With `output`, the rows are not held in memory, and the result says what was written. It
+        may also be a function, which is given an iterator over the rows.
     """
     reader = ImageReader(model := as_model(model), copies)
     count = 1 if top is None else rules.MATCHES.checked("top", top)
@@ -63,9 +68,13 @@ def predict(
 def embed(
     model: AnyModel, images: Images, copies: CopyRule = "weights", output: AnyPath | None = None
 ) -> Figures:
-    """The `paths` of the images, and their `embeddings` (N, D).
+    """Gives the `paths` of images, and their `embeddings`, which are not normalised.
 
-    The arguments are those of `predict`, but `output` is an `.npz` file for those two arrays.
+    Args:
+        model: A `Model`, a run folder, a model file or a zoo name.
+        images: Files or folders.
+        copies: As for `Model.embed`.
+        output (FILE.npz): Where to write those two arrays.
     """
     reader = embedder(model, copies)
     batches = reader.outputs(listed_images(images))

@@ -10,9 +10,11 @@ from multiverse_jax.sweeps.folder import SweepFolder
 
 
 def report(folder: AnyPath, names: bool = True) -> Figures:
-    """Writes the page of a run or a sweep, finished or not, and gives its path as "report".
+    """Writes the page of a run or a sweep, finished or not, and gives its path as `report`.
 
-    Without `names`, the page names no image files, and nor do those of trials or of a teacher.
+    Args:
+        folder (DIR): A run folder or a sweep folder.
+        names: Without names, the pages name no image files, which suits sharing.
     """
     sweep, run = SweepFolder(folder), RunFolder(folder)
     if sweep.exists():

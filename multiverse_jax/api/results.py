@@ -13,9 +13,9 @@ _MOST_ITEMS_SHOWN = 5
 class Figures(dict[str, Any]):
     """Named figures, with the keys that the command gives with `--json`.
 
-    >>> Figures(test_error=0.123456789, split="test")
-    test_error  0.123457
-    split       test
+    >>> Figures(error=0.123456789, split="test")
+    error  0.123457
+    split  test
     """
 
     def __repr__(self) -> str:

@@ -47,17 +47,22 @@ def search(
     sheet: AnyPath | None = None,
     reading: Mapping[str, Any] | None = None,
 ) -> Any:
-    """For each `query`, the `rank`, `path` and `cosine` of the `top` nearest images of the gallery.
+    """Finds the images in a gallery that are most like each query.
+
+    Each match gets a row with its `query`, `rank`, `path` and `cosine`.
 
     Args:
-        gallery: Images, a table of them, or a file that `embed` wrote with this model. The cache
-            keeps the embeddings of folders and tables.
-        classes: Adds each match's `class`, as its folder or its table gives it.
-        exclude_self: Leaves out the match that is the query's own file.
-        sheet: A `.png` or `.pdf` file in which to draw the first 20 queries, with up to 10 matches.
+        model: A `Model`, a run folder, a model file or a zoo name.
+        queries: Files or folders.
+        gallery (PATH): A folder, a table, or a file that `embed` wrote with this model.
+        top: The matches for each query.
+        copies: As for `Model.embed`.
+        output (FILE.csv): Where to write the rows.
+        classes: Adds each match's `class`, as training would read it, or else its folder's name.
+        exclude_self: Leaves out the query's own file, though not a copy of it.
+        sheet (FILE): A `.png` or `.pdf` file in which to draw the first 20 queries, with up to 10
+            matches each.
         reading: As for `enroll`.
-
-    The other arguments are those of `predict`.
     """
     reader, top = embedder(reading_as(model, reading), copies), rules.MATCHES.checked("top", top)
     deliver = delivery(output, _WITH_CLASSES if classes else _MATCHES, _MATCHES, _WITH_CLASSES)

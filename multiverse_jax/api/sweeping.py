@@ -97,21 +97,24 @@ def sweep(  # type: ignore[misc]
     slurm: Mapping[str, Any] | None = None,
     dry_run: bool = False,
 ) -> SweepResult | Figures:
-    """Trains every combination of some values, or named studies, each trial in its own process.
+    """Trains every combination of some values, or named studies, and reports on them.
 
-    The same call resumes a sweep, other values extend it, and no config is trained twice.
+    Repeating it resumes the sweep, and other values extend it.
 
     Args:
         config: The base of every trial: a config, or what `load_config` takes. It is not changed.
-        workdir: The sweep folder.
-        vary: The values to try for each field, as `{"model.layers": [1, 2, 4]}`.
-        study: One name or several, such as "layers". `vary` then repeats each study.
-        scale: The sizes in a study: "laptop" or "paper".
-        workers: The most trials at a time; by default one for each GPU or core. If there are
-            more than GPUs, they share them.
-        minutes: Save and stop after this long.
-        slurm: Run on Slurm, with these options of submitit. `{}` takes the defaults.
-        dry_run: Train nothing, and give the number of trials and an estimate of their seconds.
+        workdir (DIR): The sweep folder.
+        vary (FIELD=A,B): A field and its values. Put a value that has commas in brackets.
+        study (NAME,NAME): Studies to run, each at every varied value.
+        scale: The sizes in a study.
+        workers: Trials at a time, which can share a GPU; by default one for each GPU or core.
+        minutes (N): Saves and stops after this long.
+        slurm (OPTION=VALUE): Runs on Slurm, with any of submitit's options.
+        dry_run: Only counts the trials and estimates their time.
+
+    Note:
+        In Python, `vary` and `slurm` are dicts, such as `{"model.layers": [1, 2, 4]}` and
+        `{"slurm_partition": "gpu"}`. `slurm={}` takes the defaults.
     """
     deadline = math.inf
     if minutes is not None:

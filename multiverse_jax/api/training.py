@@ -21,19 +21,23 @@ def train(
 ) -> Model:
     """Trains a model, or resumes its run, or loads it if the run is finished.
 
-    The model's `result` has the run's figures, and its `folder` is the run folder.
-
     Args:
         config: From `load_config`, or what that takes. It is not changed.
-        workdir: The run folder; by default `runs/NAME-DIGEST`.
-        data: Arrays to use in place of `config.data.name`: `x_train` (uint8, NHWC) and `y_train`,
-            and optionally `x_validation`, `y_validation`, `x_test`, `y_test` and `class_names`.
-            Or the path of a folder, a table or any other data that `data.path` takes.
+        workdir (DIR): The run folder; by default `runs/NAME-DIGEST`.
+        data (PATH): Images to use in place of the config's data.
+
+    Returns:
+        The model, whose `result` has the run's figures, and whose `folder` is the run folder.
 
     Raises:
         UserError: With the cause and the remedy, for bad input or a full disk.
         DivergedError: If the loss stops being finite.
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once a checkpoint is saved.
+
+    Note:
+        `data` is whatever `data.path` takes, or a dict of arrays: `x_train` (uint8, NHWC) and
+        `y_train`, and optionally `x_validation`, `y_validation`, `x_test`, `y_test` and
+        `class_names`.
     """
     if isinstance(config, str | os.PathLike):
         config = load_config(config)

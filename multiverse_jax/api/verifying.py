@@ -40,18 +40,18 @@ def verify(
 ) -> Verification:
     """Tells whether two images show the same thing, or measures that on many pairs.
 
+    For two images, the result has `cosine`, `threshold` and `same`.
+
     Args:
-        model: A `Model`, a path or a zoo name.
-        images: Two, or a batch of two. The result has their `cosine`, the `threshold` and `same`;
-            the last two are None if there is no threshold.
-        data: In place of images: a folder for each class, or the data whose target classes were
-            held out. Classes and images that were trained on are refused.
-        pairs: A file like LFW's `pairs.txt`. By default 6,000 pairs are drawn.
-        threshold: The cosine above which two images are the same; by default the model's own.
-        false_accept_rate: At which the `true_accept_rate` and the `identification_rate` of `data`
-            are measured.
+        model: A `Model`, a run folder, a model file or a zoo name.
+        images: The two to compare.
+        data (PATH): In place of images: a folder for each class, or data with target classes.
+            Classes and images that were trained on are refused.
+        pairs (FILE): Pairs in the form of LFW's `pairs.txt`. By default, 6,000 are drawn.
+        threshold (COSINE): Above which two images are the same; by default the model's own.
+        false_accept_rate (RATE): At which true accepts and identification are measured.
         copies: As for `Model.embed`.
-        ways: The classes in an episode of `few_shot_accuracy`; by default 20, or all if fewer.
+        ways: The classes in a few-shot episode; by default 20, or all if fewer.
         shots: The examples of each.
     """
     if images and data is None and not pairs and (ways, shots) == (None, 1):

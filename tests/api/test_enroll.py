@@ -39,7 +39,7 @@ def test_a_class_is_the_mean_direction_of_its_examples(base, tmp_path):
     expected = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert model.class_names == ("ant", "bee", "cat", "dog", "eel")
     np.testing.assert_allclose(model.predict(IMAGES), expected, atol=1e-4)
-    error = mv.evaluate(model, {"x_test": IMAGES, "y_test": NAMES})["test_error"]
+    error = mv.evaluate(model, {"x_test": IMAGES, "y_test": NAMES})["error"]
     assert error == np.mean(expected.argmax(axis=1) != ARRAYS["y_test"])
     # The second nearest of 39 strangers is at the threshold.
     assert model.is_known(NOISE).sum() in (1, 2)

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 import multiverse_jax as mv
-from multiverse_jax.cli.main import COMMANDS, main
+from multiverse_jax.cli.flags import COMMANDS
+from multiverse_jax.cli.main import main
 from tests.tiny import tiny_arrays
 
 ARRAYS = tiny_arrays()
@@ -86,7 +87,7 @@ def test_the_guards_against_leakage_hold_in_python(model):
     with pytest.raises(mv.UserError, match="also training images"):
         mv.verify(model, data=trained | {"class_names": ["x", "y"]})
     held_out = mv.evaluate(model, trained | {"class_names": ["ant", "bee"]})
-    assert held_out["test_examples"] == 8
+    assert held_out["examples"] == 8
     assert mv.verify(model, IMAGES[:2], copies=1)["threshold"] is None
 
 

@@ -180,9 +180,3 @@ def test_the_data_may_be_a_path(tiny_run, finished):
     assert model.result == tiny_run.result()
     with pytest.raises(mv.UserError, match="A path is needed here, and not Model"):
         mv.report(model)
-
-
-def test_the_first_release_s_module_keeps_its_functions():
-    from multiverse_jax.api import load, train
-
-    assert (load, train) == (mv.load, mv.train)

@@ -34,9 +34,9 @@ def test_evaluate_repeats_the_runs_test_error(tiny_run, printed):
     assert printed(*tiny_run.command()) == result | {"workdir": str(tiny_run.folder.path)}
     for model in ([tiny_run.folder.path], [tiny_run.folder.model_file, data]):
         found = printed("evaluate", *model)
-        assert (found["test_error"], found["test_examples"]) == (result["test_error"], 21)
+        assert (found["error"], found["examples"]) == (result["test_error"], 21)
     one_path = printed("evaluate", tiny_run.folder.path, "--copies=stack=1,head=0")
-    assert one_path["test_error"] == result["path_errors"][2]
+    assert one_path["error"] == result["path_errors"][2]
 
 
 def test_verify_repeats_the_runs_transfer_accuracy(tiny_run, printed):

@@ -43,7 +43,7 @@ def test_ctrl_c_in_an_import_that_would_hide_it_stops_the_process(tmp_path):
         # While the commands are imported.
         "sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'argparse' and ctrl_c())",
         # As while XLA compiles in a thread, when a normal exit ends in a segmentation fault.
-        "from multiverse_jax.cli import listing; listing.run = ctrl_c; atexit.register(os.abort)",
+        "import multiverse_jax as mv; mv.list = ctrl_c; atexit.register(os.abort)",
     ],
 )
 def test_ctrl_c_ends_the_program_quietly(setup):

@@ -89,7 +89,7 @@ def test_two_images_are_compared_at_the_saved_threshold(tiny_run, model, files, 
 def test_another_depth_applies_the_same_kernel_again(tiny_run, model, printed, tmp_path):
     run, figure = tiny_run.folder.path, tmp_path / "depth.png"
     rows = printed("depth", run, "--layers=3,2", f"--output={figure}")
-    deeper = printed("evaluate", run, "--layers=3")["test_error"]
+    deeper = printed("evaluate", run, "--layers=3")["error"]
     assert [list(row.values()) for row in rows] == [
         [2, tiny_run.result()["test_error"]],
         [3, deeper],

@@ -1,13 +1,13 @@
 """What a program can depend on, as lines that stay true while the interface only grows."""
 
-import argparse
 import importlib
 import inspect
 import operator
 from pathlib import Path
 
 import multiverse_jax as mv
-from multiverse_jax.cli.main import COMMANDS
+from multiverse_jax.cli.flags import COMMANDS, flags_of
+from multiverse_jax.cli.functions import described
 from multiverse_jax.config.fields import COMMON_FIELDS, model_defaults
 from multiverse_jax.config.recipes import shipped_recipes
 from multiverse_jax.models import TRUNKS
@@ -68,10 +68,8 @@ def _config():
 
 
 def _flags():
-    for command, module in COMMANDS.items():
-        parser = argparse.ArgumentParser(add_help=False)
-        module.add_arguments(parser, [])
-        needed = [action.dest for action in parser._actions if action.required]
+    for command in COMMANDS:
+        flags = list(flags_of(described(command)))
+        needed = [flag.name.lstrip("-") for flag in flags if flag.required]
         yield f"command {command} needs {', '.join(needed)}".strip()
-        for action in parser._actions:
-            yield from (f"command {command} takes {flag}" for flag in action.option_strings)
+        yield from (f"command {command} takes {f.name}" for f in flags if f.name.startswith("-"))

@@ -51,7 +51,7 @@ def test_it_opens_with_its_class_and_never_by_itself(trained, monkeypatch, capsy
     folder, name = str(run.folder.path), f"tests.own_trunks:{trunk.__name__}"
     np.testing.assert_array_equal(mv.load(folder, trunk=trunk).embed(IMAGES), model.embed(IMAGES))
     assert main(["evaluate", folder, f"--trunk={name}", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["test_error"] == model.result["test_error"]
+    assert json.loads(capsys.readouterr().out)["error"] == model.result["test_error"]
 
     monkeypatch.delitem(sys.modules, "tests.own_trunks")
     with pytest.raises(mv.UserError, match=f"{name}.*trunk=Class.*--trunk="):
