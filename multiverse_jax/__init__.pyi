@@ -1,10 +1,10 @@
 from . import evaluation as evaluation
 from . import nnx as nnx
-from .api.cutting import cut as cut
-from .api.duplicates import duplicates as duplicates
-from .api.enrolling import enroll as enroll
+from .api.adapting import cut as cut
+from .api.adapting import enroll as enroll
 from .api.evaluating import depth as depth
 from .api.evaluating import evaluate as evaluate
+from .api.evaluating import verify as verify
 from .api.exporting import export as export
 from .api.listing import list as list
 from .api.models import load as load
@@ -12,10 +12,10 @@ from .api.planning import plan as plan
 from .api.predicting import embed as embed
 from .api.predicting import predict as predict
 from .api.reports import report as report
+from .api.searching import duplicates as duplicates
 from .api.searching import search as search
 from .api.sweeping import sweep as sweep
 from .api.training import train as train
-from .api.verifying import verify as verify
 from .config import load_config as load_config
 from .config import make_config as make_config
 from .errors import DivergedError as DivergedError

@@ -1,4 +1,4 @@
-"""`enroll`."""
+"""`enroll` and `cut`: a new model from an old one and some images, with no training."""
 
 import dataclasses
 import logging
@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from multiverse_jax import rules
-from multiverse_jax.api.models import AnyModel, reading_as
+from multiverse_jax.api.models import AnyModel, as_model, reading_as
 from multiverse_jax.api.results import Figures
 from multiverse_jax.data.examples import label_names, labelled_examples
+from multiverse_jax.data.inputs import as_images
 from multiverse_jax.data.sources.named_files import class_name
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.evaluation.arrays import as_finite
+from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
 from multiverse_jax.inference.model import Images, Model, holds_model, write_model
 from multiverse_jax.inference.predicting import listed_images
 from multiverse_jax.inference.recognising import (
@@ -126,10 +128,14 @@ def _strangers(strangers: Images, examples: Sequence[Images]) -> Sequence[Images
         raise UserError("No strangers were given.")
     if both := sorted(_files(items) & _files(examples)):
         raise UserError(f"Some strangers are examples too: {listed(both, 3)}. Keep them apart.")
-    if len(items) > MOST_STRANGERS:
-        rows = random.Random(0).sample(range(len(items)), MOST_STRANGERS)
-        items = np.asarray(items)[rows] if hasattr(items, "shape") else [items[n] for n in rows]
-    return items
+    return _sample(items, MOST_STRANGERS)
+
+
+def _sample(items: Images, most: int) -> Images:
+    if len(items) <= most:
+        return items
+    rows = random.Random(0).sample(range(len(items)), most)
+    return np.asarray(items)[rows] if hasattr(items, "shape") else [items[n] for n in rows]
 
 
 def _files(items: Sequence[Images]) -> set[str]:
@@ -163,3 +169,38 @@ def _name_the_lookalikes(model: Model) -> None:
         "barely tell these apart: %s. Check that they are not the same thing.",
         listed(names if len(names) > 1 else [*names, "one of the strangers"]),
     )
+
+
+def cut(
+    model: AnyModel,
+    images: Images,
+    dimensions: int,
+    centred: bool = False,
+    threshold: float | None = None,
+    output: AnyPath | None = None,
+) -> Model:
+    """Makes a model whose embedding is the leading dimensions of another's.
+
+    Args:
+        model: A `Model`, a run folder, a model file or a zoo name. Its copies are averaged.
+        images: Typical images, more of them than dimensions. Of over 5,000, a fixed sample is read.
+        dimensions: How many to keep.
+        centred: Takes away the mean embedding first, as PCA does.
+        threshold (COSINE): To store for `verify`, since the old one no longer holds.
+        output (FILE.safetensors): Where to save the new model.
+
+    Returns:
+        The model, whose `result` describes the cut.
+    """
+    model = as_model(model)
+    file = checked_output(output, [".safetensors"], model.files, holds_model) if output else None
+    if threshold is not None:
+        threshold = rules.COSINE.checked("threshold", threshold)
+    items = _sample(listed_images(images), MOST_IMAGES)
+    shorter = cut_decoded(model, as_images(items, model.preprocessing), dimensions, centred)
+    result = Figures(output=str(file)) if file else Figures()
+    result.update(dimensions=dimensions, images=len(items), num_params=shorter.num_params)
+    shorter = dataclasses.replace(shorter, threshold=threshold, result=result)
+    if file:
+        write_model(shorter, file)
+    return shorter
