@@ -44,8 +44,7 @@ def export(
         allow_loss: Writes an int8 file even if it is much worse than the model.
 
     Returns:
-        The largest difference found in a probability, or in an embedding relative to its size.
-        It is a float, whose `figures` holds all else that was measured.
+        A report, whose `figures` holds all that was measured.
     """
     if not int8 and (calibration is not None or data is not None or allow_loss):
         raise UserError(

@@ -9,9 +9,9 @@ import numpy as np
 
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.errors import UserError
-from multiverse_jax.exporting import checking, costs, onnx, stablehlo, tflite
+from multiverse_jax.exporting import checking, onnx, stablehlo, tflite
 from multiverse_jax.exporting.balancing import few_of
-from multiverse_jax.exporting.graph import Graph
+from multiverse_jax.exporting.graph import Graph, multiply_adds
 from multiverse_jax.exporting.precision import with_float_start
 from multiverse_jax.exporting.program import description, lowered
 from multiverse_jax.exporting.result import Export
@@ -77,7 +77,7 @@ def export(model: Model, file: Path, int8: Int8 | None = None) -> Export:
     else:
         figures = checking.compare_float(run, model, file)
     figures["model_bytes"] = len(content)
-    figures |= {"multiply_adds": costs.multiply_adds(graph), "working_memory": memory}
+    figures |= {"multiply_adds": multiply_adds(graph), "working_memory": memory}
     write_atomically(file, c_header(file.stem, content, about) if suffix == ".h" else content)
     return Export.of(file, figures)
 

@@ -11,9 +11,8 @@ from ml_collections import ConfigDict
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.evaluation.strangers import MOST_DIRECTIONS, KnownRule
-from multiverse_jax.exporting import costs
 from multiverse_jax.exporting.balancing import balanced
-from multiverse_jax.exporting.graph import Graph, ordered
+from multiverse_jax.exporting.graph import Graph, multiply_adds, ordered, working_memory
 from multiverse_jax.exporting.program import Results, description, lowered
 from multiverse_jax.exporting.tflite.preparing import prepared
 from multiverse_jax.exporting.tflite.scales import scales_of
@@ -39,8 +38,8 @@ def deployment_costs(
     graph = lowered(model)
     in_int8 = prepared(balanced(graph, _made_up_results), int8=True)
     figures = {
-        "multiply_adds": costs.multiply_adds(graph),
-        "working_memory": costs.working_memory(in_int8),
+        "multiply_adds": multiply_adds(graph),
+        "working_memory": working_memory(in_int8),
     }
     with contextlib.suppress(ImportError):
         from multiverse_jax.exporting.tflite.flatbuffer import serialized

@@ -1,5 +1,6 @@
 """What `export` returns."""
 
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -7,31 +8,32 @@ from typing import Any, Self
 from multiverse_jax.errors import printable
 
 
-class Export(float):
-    """The largest difference from the model in a probability, or in an embedding for its size.
+@dataclasses.dataclass(frozen=True, repr=False)
+class Export:
+    """What was measured on an exported file. It prints as the command's report.
 
     Attributes:
-        figures: All that was measured, with the keys that `export --json` gives.
+        figures: With the keys that `export --json` gives. `difference` is the largest difference
+            from the model in a probability, or in an embedding for its size.
     """
 
     figures: dict[str, Any]
 
     @classmethod
     def of(cls, file: Path, figures: dict[str, Any]) -> Self:
-        result = cls(figures["difference"])
-        result.figures = {"output": str(file), "bytes": file.stat().st_size, **figures}
-        return result
+        return cls({"output": str(file), "bytes": file.stat().st_size, **figures})
 
     @property
     def summary(self) -> str:
         """The figures in words."""
         size = f"{self.figures['bytes'] / 1e6:.2f} MB"
-        match = "" if "agreement" in self.figures else f" It matches the model within {self:.1e}."
+        match = f" It matches the model within {self.figures['difference']:.1e}."
+        match = "" if "agreement" in self.figures else match
         rows = (f"{name:16}{words.format_map(self.figures)}" for name, words in self._rows())
         return "\n".join([f"Wrote {printable(self.figures['output'])} ({size}).{match}", *rows])
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self.summary)
+    def __repr__(self) -> str:
+        return self.summary
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         if "model_bytes" in self.figures:

@@ -67,14 +67,13 @@ def test_an_export_whitens_as_the_model_does(tmp_path, suffix):
     plain = random_model(TIED)
     model = dataclasses.replace(plain, preprocessing=plain.preprocessing.whitened(VARIED))
     assert relative_error(model.embed(VARIED), plain.embed(VARIED)) > 0.1
-    assert mv.export(model, tmp_path / f"m{suffix}") < 1e-4
+    assert mv.export(model, tmp_path / f"m{suffix}").figures["difference"] < 1e-4
 
 
 @pytest.mark.parametrize("options", [{}, {"int8": True, "calibration": VARIED}], ids=len)
 def test_onnx_takes_any_batch_and_describes_itself(tmp_path, options):
     model = random_model(TIED)
-    difference = mv.export(model, tmp_path / "m.onnx", **options)
-    assert isinstance(difference, float)
+    difference = mv.export(model, tmp_path / "m.onnx", **options).figures["difference"]
     assert (difference < 1e-4) == (not options)
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
@@ -118,7 +117,7 @@ def test_an_export_holds_one_copy_and_a_tied_kernel_once_and_may_crop(tmp_path, 
     model = random_model(TIED | {"model.maps": 48, "model.layers": 6})
     cropping = dataclasses.replace(model.preprocessing, crop=0.6)
     result = mv.export(dataclasses.replace(model, preprocessing=cropping), tmp_path / f"m{suffix}")
-    assert result < 1e-4
+    assert result.figures["difference"] < 1e-4
     assert result.figures["bytes"] == (tmp_path / f"m{suffix}").stat().st_size
     assert 1 < result.figures["bytes"] / (4 * model.num_params) < 1.2
 

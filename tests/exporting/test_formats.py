@@ -42,6 +42,21 @@ def test_int8_files_come_close_and_run_in_tflite_micro(lowered, network):
         assert 1e-3 < relative_error(*runtime(content, IMAGES), expected) < 0.1
 
 
+@pytest.mark.parametrize("network", [networks.mobile, networks.flattened])
+def test_only_convolutions_have_a_scale_for_each_filter(lowered, network):
+    """Arduino's TFLite Micro would take the first scale of any other operator for all."""
+    from ai_edge_litert.schema_py_generated import BuiltinOperator, ModelT
+
+    file = ModelT.InitFromPackedBuf(tflite.written(lowered(network)[0], {}, IMAGES)[0])
+    scales = [x.quantization.scale if x.quantization else () for x in file.subgraphs[0].tensors]
+    with_several = {
+        file.operatorCodes[operator.opcodeIndex].builtinCode
+        for operator in file.subgraphs[0].operators
+        if any(len(scales[index]) > 1 for index in operator.inputs)
+    }
+    assert with_several == {BuiltinOperator.CONV_2D, BuiltinOperator.DEPTHWISE_CONV_2D}
+
+
 PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
 PADDINGS = st.sampled_from(["SAME", "VALID", ((1, 0), (0, 2)), ((2, 2), (1, 1))])
 

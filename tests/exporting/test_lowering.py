@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax.exporting import costs, onnx
-from multiverse_jax.exporting.graph import ordered
+from multiverse_jax.exporting import onnx
+from multiverse_jax.exporting.graph import multiply_adds, ordered
 from multiverse_jax.exporting.lowering import lower
 from tests.exporting import networks
 from tests.exporting.networks import IMAGES, SHAPE, conv, graph_and_function
@@ -109,7 +109,7 @@ def test_anything_else_is_refused_by_name(function, message):
 def test_multiply_adds_count_groups_and_strides(lowered):
     graph, _ = lowered(networks.grouped)
     layers = [9 * 10 * 6 * 27, 9 * 10 * 4 * 27, 9 * 5 * 8 * 9, 5 * 3 * 8 * 25]
-    assert costs.multiply_adds(graph) == sum(layers)
+    assert multiply_adds(graph) == sum(layers)
 
 
 @pytest.mark.parametrize(

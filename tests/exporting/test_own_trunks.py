@@ -21,8 +21,8 @@ def untrained(trunk):
 @pytest.mark.parametrize("trunk", [LinenNet, NNXNet, WithOurLayers])
 def test_a_users_trunk_exports_from_python_and_from_the_command(tmp_path, trunk):
     model, saved = untrained(trunk), tmp_path / "m.safetensors"
-    assert mv.export(model, saved) < 1e-4
-    assert mv.export(model, tmp_path / "m.stablehlo") < 1e-4
+    assert mv.export(model, saved).figures["difference"] < 1e-4
+    assert mv.export(model, tmp_path / "m.stablehlo").figures["difference"] < 1e-4
     words = ["export", str(saved), f"--trunk=tests.own_trunks:{trunk.__name__}"]
     assert main([*words, f"--output={tmp_path / 'm.onnx'}"]) == 0
     expected = model.embed(IMAGES)

@@ -54,7 +54,7 @@ def test_what_is_cut_away_leaves_the_mean_logits_alone(centred):
 def test_a_cut_model_is_an_ordinary_one(tmp_path):
     model = mv.cut(random_model(TIED), SAMPLE, 3)
     assert model.threshold is None
-    assert mv.export(model, tmp_path / "cut.onnx") < 1e-4
+    assert mv.export(model, tmp_path / "cut.onnx").figures["difference"] < 1e-4
     mv.export(model, tmp_path / "cut.safetensors")
     assert mv.load(tmp_path / "cut.safetensors").embed(OTHERS).shape == (8, 3)
 

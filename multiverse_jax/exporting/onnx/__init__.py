@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.exporting import costs, kernels, precision
+from multiverse_jax.exporting import kernels, precision
 from multiverse_jax.exporting.balancing import balanced, few_of
-from multiverse_jax.exporting.graph import Graph, Node, Readers, fused, rewritten
+from multiverse_jax.exporting.graph import Graph, Node, Readers, fused, rewritten, working_memory
 from multiverse_jax.exporting.program import Results
 
 # Those of ONNX 1.13, so that runtimes from 2023 on can load the file.
@@ -44,7 +44,7 @@ def written(
         model = quantized(model, writer.in_int8, calibration)
     model.producer_name, model.producer_version = "multiverse_jax", ""
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in about.items()})
-    return model.SerializeToString(), costs.working_memory(fused(graph))
+    return model.SerializeToString(), working_memory(fused(graph))
 
 
 def run(content: bytes, images: np.ndarray) -> Results:

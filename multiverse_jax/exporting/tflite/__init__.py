@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.exporting import costs
 from multiverse_jax.exporting.balancing import balanced, few_of
-from multiverse_jax.exporting.graph import Graph, Node, ordered, rewritten
+from multiverse_jax.exporting.graph import Graph, Node, ordered, rewritten, working_memory
 from multiverse_jax.exporting.program import Results
 from multiverse_jax.exporting.tflite.preparing import prepared
 from multiverse_jax.exporting.tflite.scales import Ranges, scales_of
@@ -31,7 +30,7 @@ def written(
         graph = balanced(graph, lambda x: run(written(x, {})[0], few_of(calibration)))
     graph = prepared(graph, int8=calibration is not None)
     scales = {} if calibration is None else scales_of(graph, _ranges(graph, calibration))
-    return serialized(graph, scales, about), costs.working_memory(graph)
+    return serialized(graph, scales, about), working_memory(graph)
 
 
 def run(content: bytes, images: np.ndarray) -> Results:

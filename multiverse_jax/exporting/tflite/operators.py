@@ -91,7 +91,7 @@ def version_of(node: Node, name: str) -> int:
         return 6
     if name in ("RESHAPE", "HARD_SWISH") or not any(x["int8"] for x in node.inputs):
         return 2 if name == "DEPTHWISE_CONV_2D" else 1
-    return {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4}.get(name, 2)
+    return 3 if name in ("CONV_2D", "DEPTHWISE_CONV_2D") else 2
 
 
 def _window(node: Node) -> dict[str, int]:

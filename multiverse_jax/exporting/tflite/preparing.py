@@ -19,7 +19,8 @@ def prepared(graph: Graph, int8: bool) -> Graph:
     graph = kernels.for_int8(graph, _LEVELS) if int8 else kernels.for_float(graph)
     graph = precision.marked(rewritten(graph, _with_named_padding), int8)
     graph = fused(rewritten(graph, _without_affine))
-    return _with_conversions(rewritten(graph, _fuse_lone_relu6))
+    graph = rewritten(rewritten(graph, _fuse_lone_relu6), _dense_as_convolution)
+    return _with_conversions(graph)
 
 
 def _spelled_out(node: Node, readers: Readers, int8: bool) -> Node | None:
@@ -74,6 +75,21 @@ def _fuse_lone_relu6(node: Node, readers: Readers) -> Node | None:
     if node.op == "relu6" and node["int8"]:
         return _as_convolution(node.inputs[0], np.ones(1), np.zeros(1), activation="relu6")
     return None
+
+
+def _dense_as_convolution(node: Node, readers: Readers) -> Node | None:
+    """Each filter has a scale of its own. In FULLY_CONNECTED, TFLite Micro from before May 2024,
+    which Arduino's library is, takes the first one for all and gives wrong answers in silence.
+    """
+    if node.op != "dense" or not node["int8"]:
+        return None
+    (x,) = node.inputs
+    pixel = x.reshaped((1, 1, *x.shape))
+    pixel = pixel.having(int8=x["int8"]) if pixel.op == "reshape" else pixel
+    layout = {"strides": (1, 1), "dilation": (1, 1), "groups": 1, "same": False}
+    attributes = {**node.attributes, **layout, "kernel": node["kernel"][None, None]}
+    y = Node("conv", (pixel,), (1, 1, *node.shape), attributes)
+    return y.reshaped(node.shape).having(int8=True)
 
 
 def _as_convolution(x: Node, scale: np.ndarray, bias: np.ndarray, **attributes: str) -> Node:
