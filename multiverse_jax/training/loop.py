@@ -19,11 +19,11 @@ from multiverse_jax.inference.model import Model
 from multiverse_jax.inference.scoring import compare_paths, score
 from multiverse_jax.models.classifier import Variables
 from multiverse_jax.runs import RunFolder
+from multiverse_jax.stopping import StopRequest
 from multiverse_jax.training import hosts
 from multiverse_jax.training.checkpoints import Checkpoints
 from multiverse_jax.training.compiled import CompiledRun
 from multiverse_jax.training.feed import Feed
-from multiverse_jax.training.interrupts import StopRequest
 from multiverse_jax.training.monitor import Monitor
 from multiverse_jax.training.progress import Progress, Snapshot
 from multiverse_jax.training.state import TrainState

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from multiverse_jax.console import exit_status
+from multiverse_jax.stopping import StopRequest
+from multiverse_jax.storage import replacing
 
 
 def wait_for_it():
@@ -14,12 +16,46 @@ def wait_for_it():
         time.sleep(0.01)
 
 
-def test_ctrl_c_in_a_finaliser_is_not_lost(capsys):
-    class Garbage:
-        def __del__(self):
+either_signal = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+
+
+@either_signal
+def test_a_signal_leaves_no_half_written_file(tmp_path, capsys, number):
+    def write():
+        with replacing(tmp_path / "embeddings.npz"):
+            signal.raise_signal(number)
+            wait_for_it()
+
+    handler = signal.getsignal(number)
+    assert exit_status(write) == 128 + number
+    assert capsys.readouterr().err == "Stopped.\n"
+    assert not list(tmp_path.iterdir())
+    assert signal.getsignal(number) == handler
+
+
+def test_a_run_notes_the_first_ctrl_c_and_stops_at_the_second():
+    with StopRequest() as stop:
+        signal.raise_signal(signal.SIGINT)
+        assert stop.signal_number == signal.SIGINT
+        with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
 
-    assert exit_status(lambda: (Garbage() and None, wait_for_it())) == 130
+
+def test_an_ignored_signal_stays_ignored():
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert exit_status(lambda: signal.raise_signal(signal.SIGINT)) == 0
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+@either_signal
+def test_a_signal_in_a_finaliser_is_not_lost(capsys, number):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(number)
+
+    assert exit_status(lambda: (Garbage() and None, wait_for_it())) == 128 + number
     assert capsys.readouterr().err == "Stopped.\n"
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 

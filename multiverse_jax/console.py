@@ -1,14 +1,46 @@
-"""Notes on standard error and results on standard output, either of which can fail."""
+"""How a process of our own talks: notes on standard error, results on standard output, a status."""
 
 import contextlib
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO, cast
 
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import Interrupted, UserError
+from multiverse_jax.stopping import Stopped, stopping_at_once
+
+# What a shell reports for SIGPIPE, a name that Windows lacks.
+_BROKEN_PIPE_STATUS = 141
+
+
+def exit_status(work: Callable[[], object], whole_process: bool = False) -> int:
+    """Does `work` with its notes on standard error, and turns what it raises into a status.
+
+    If `work` is all that the process does, a signal with nothing to save ends the process here.
+    """
+    with _notes_on_stderr():
+        try:
+            with stopping_at_once(), _results_on_stdout():
+                work()
+        except UserError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            return 2
+        except BrokenPipeError:  # As when the output goes through `head`.
+            return _BROKEN_PIPE_STATUS
+        except Interrupted as saved:
+            print(saved, file=sys.stderr)
+            return 128 + saved.signal_number
+        except KeyboardInterrupt as stop:
+            print("Stopped.", file=sys.stderr)
+            status = 128 + (stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT)
+            if whole_process:
+                # XLA may still be compiling in a thread, and crashes if Python shuts down under it.
+                os._exit(status)
+            return status
+    return 0
 
 
 class _AboveProgressBar(logging.Handler):
@@ -64,7 +96,7 @@ class _Notes(_Stream):
 
 
 @contextlib.contextmanager
-def results_on_stdout() -> Iterator[None]:
+def _results_on_stdout() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows would pick a code page for a pipe. A file name that is not valid text goes out as
         # the bytes that it came as.
@@ -77,7 +109,7 @@ def results_on_stdout() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def notes_on_stderr() -> Iterator[None]:
+def _notes_on_stderr() -> Iterator[None]:
     logger, handler = logging.getLogger("multiverse_jax"), _AboveProgressBar()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
