@@ -15,7 +15,7 @@ PYTEST := JAX_PLATFORMS=cpu $(dir $(TESTED))bin/python -m pytest -q --numprocess
 # Without bytecode, every process that a test starts would spend its first seconds on making it.
 UV_INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)
 
-.PHONY: install run test test-slow test-colab lint bench check-accelerator
+.PHONY: install run test test-slow test-colab lint docs bench check-accelerator
 
 install: $(INSTALLED)
 
@@ -62,6 +62,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)

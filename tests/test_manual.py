@@ -11,15 +11,22 @@ import pytest
 from PIL import Image
 
 import multiverse_jax as mv
+from docs.generate import BLOCKS, regenerated
+from multiverse_jax.cli.flags import COMMANDS
 from multiverse_jax.cli.main import main
 from tests.tiny import tiny_arrays
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.parametrize("page", BLOCKS)
+def test_generated_pages_are_up_to_date(page):
+    assert (ROOT / "docs" / page).read_text("utf-8") == regenerated(page), "Run `make docs`."
+
+
 def test_the_reference_has_every_name_with_its_arguments():
-    rows = re.findall(r"^\| `([\w.]+)(?:\((.*?)\))?`", (ROOT / "docs/api.md").read_text(), re.M)
-    assert {name.split(".")[0] for name, _ in rows} == {*mv.__all__, "list", "nnx"}
+    rows = re.findall(r"^- `([\w.]+)(?:\((.*?)\))?`:", (ROOT / "docs/api.md").read_text(), re.M)
+    assert {name.split(".")[0] for name, _ in rows} == {*mv.__all__, "nnx"} - set(COMMANDS)
     for name, listed in rows:
         if listed:
             parameters = inspect.signature(operator.attrgetter(name)(mv)).parameters

@@ -29,14 +29,14 @@ _EITHER = "Give either two images, with any threshold, or data, with any pairs, 
 
 
 def evaluate(model: AnyModel, data: Data | None = None, copies: CopyRule = "weights") -> Figures:
-    """Measures a model's error on labelled images.
+    """Measures a model's error.
 
-    The result has `error`, `loss`, the number of `examples`, and their `split`.
+    The result has `error`, `loss`, the number of `examples`, and their `split`: the test split, if
+    there is one.
 
     Args:
         model: A `Model`, a run folder, a model file or a zoo name.
-        data (PATH): Its test split is scored, or all of it if it has none. By default, the model's
-            own data.
+        data (PATH): Labelled images; by default the model's own data.
         copies: As for `Model.predict`.
     """
     model = as_model(model)

@@ -14,7 +14,7 @@ _FROM_CARD = "test_error", "parameters", "multiply_adds"
 
 
 def list(card: str | None = None, fields: AnyPath | None = None) -> Rows | Figures:
-    """Shows the shipped configs, with the figures of those that have trained weights.
+    """Shows the shipped configs, and the figures of the zoo's models.
 
     Args:
         card (NAME): Instead, shows how this zoo model was made.

@@ -14,7 +14,7 @@ def report(folder: AnyPath, names: bool = True) -> Figures:
 
     Args:
         folder (DIR): A run folder or a sweep folder.
-        names: Without names, the pages name no image files, which suits sharing.
+        names: Pages without the names of image files suit sharing.
     """
     sweep, run = SweepFolder(folder), RunFolder(folder)
     if sweep.exists():

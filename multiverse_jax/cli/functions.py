@@ -28,6 +28,7 @@ class Parameter:
     types: frozenset[str]
     default: str | None
     starred: bool
+    keyword_only: bool
     description: str
     placeholder: str | None
 
@@ -58,6 +59,7 @@ def described(name: str) -> Function:
             types=_alternatives(argument.annotation),
             default=ast.unparse(default) if default else None,
             starred=argument is signature.vararg,
+            keyword_only=argument in signature.kwonlyargs,
             description=_one_line(line.description) if line else "",
             placeholder=line.type_name if line else None,
         )
