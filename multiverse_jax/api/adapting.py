@@ -25,7 +25,6 @@ from multiverse_jax.inference.recognising import (
     MOST_STRANGERS,
     classes_after,
     enrolled,
-    most_confused,
 )
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.storage import AnyPath
@@ -33,8 +32,6 @@ from multiverse_jax.storage import AnyPath
 logger = logging.getLogger(__name__)
 
 _RATE = rules.real("a number above 0 and below 1", lambda rate: 0 < rate < 1)
-# A threshold above this lets in little but copies of the examples.
-_HIGHEST_USEFUL_COSINE = 0.99
 
 
 def enroll(
@@ -97,8 +94,6 @@ def enroll(
     result = Figures(output=str(file)) if file else Figures()
     result.update(classes=len(names), enrolled=len(set(classes)), images=len(classes), **figures)
     _warn_if_unsure(result)
-    if result["threshold"] > _HIGHEST_USEFUL_COSINE:
-        _name_the_lookalikes(new)
     new = dataclasses.replace(new, result=result)
     if file:
         write_model(new, file)
@@ -158,17 +153,6 @@ def _warn_if_unsure(result: Figures) -> None:
             "stranger is of an enrolled class, or use a model that suits these images better.",
             f"{accepted:.0%}",
         )
-
-
-def _name_the_lookalikes(model: Model) -> None:
-    assert model.enrolment
-    rule = model.rule_for("weights")
-    names = [model.class_names[number] for number in most_confused(rule, model.enrolment)]
-    logger.warning(
-        "The threshold is so high that hardly any image will be known, because the model can "
-        "barely tell these apart: %s. Check that they are not the same thing.",
-        listed(names if len(names) > 1 else [*names, "one of the strangers"]),
-    )
 
 
 def cut(

@@ -37,10 +37,8 @@ def nearest(
     queries = unit_rows(queries)
     rows, cosines = np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0))
     for numbers, embeddings in gallery:
-        units, shape = (
-            unit_rows(embeddings),
-            (len(queries), min(count, rows.shape[1] + len(numbers))),
-        )
+        units = unit_rows(embeddings)
+        shape = len(queries), min(count, rows.shape[1] + len(numbers))
         merged_rows, merged_cosines = np.empty(shape, np.int64), np.empty(shape)
         for block in blocks(len(queries), len(units) + count):
             found = np.hstack([cosines[block], queries[block] @ units.T])

@@ -28,7 +28,7 @@ def covariance_spectrum(embeddings: ArrayLike, centred: bool = False) -> np.ndar
     """
     rows = as_embeddings(embeddings)
     mean = rows.mean(axis=0, dtype=np.float64)
-    moment = smaller_moment(rows, (lambda _: mean) if centred else origin)
+    moment = _smaller_moment(rows, (lambda _: mean) if centred else _origin)
     return np.linalg.eigvalsh(moment)[::-1].clip(min=0)
 
 
@@ -86,7 +86,7 @@ def second_classifier(
         )
     if rank is not None and rank < 0:
         raise UserError(f"The rank is {rank}. Pass 0 or more.")
-    axes = principal_axes(rows, origin)[1][:, :rank]
+    axes = _principal_axes(rows, _origin)[1][:, :rank]
     unseen = first - axes @ (axes.T @ first)  # UUᵀw, without U, which can be D × D.
     square, unseen_square = np.sum(first**2, axis=0), np.sum(unseen**2, axis=0)
     if np.any(unseen_square < np.finfo(np.float32).eps ** 2 * square):
@@ -97,11 +97,11 @@ def second_classifier(
     return first - unseen * (square / np.where(square > 0, unseen_square, 1))
 
 
-def origin(_: slice) -> np.ndarray:
+def _origin(_: slice) -> np.ndarray:
     return np.zeros(1)
 
 
-def smaller_moment(rows: np.ndarray, centres: Centres) -> np.ndarray:
+def _smaller_moment(rows: np.ndarray, centres: Centres) -> np.ndarray:
     """XᵀX / N or XXᵀ / N of the centred rows, whichever is smaller. They share their spectrum."""
     images, dimensions = rows.shape
     if images < dimensions:
@@ -114,9 +114,9 @@ def smaller_moment(rows: np.ndarray, centres: Centres) -> np.ndarray:
     return moment / images
 
 
-def principal_axes(rows: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
+def _principal_axes(rows: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
     """Descending variances (r,) and orthonormal axes (D, r) of all that is not rounding noise."""
-    variances, axes = np.linalg.eigh(smaller_moment(rows, centres))
+    variances, axes = np.linalg.eigh(_smaller_moment(rows, centres))
     mean_square = np.einsum("nd,nd->", rows, rows, dtype=np.float64) / len(rows)
     kept = np.flatnonzero(variances > _NOISE**2 * mean_square)[::-1]
     variances, axes = variances[kept], axes[:, kept]
@@ -148,6 +148,6 @@ class ClassScatter:
         sizes = np.bincount(classes)
         members = np.split(np.argsort(classes, kind="stable"), sizes.cumsum()[:-1])
         means = np.stack([rows[member].mean(axis=0, dtype=np.float64) for member in members])
-        variances, axes = principal_axes(rows, lambda block: means[classes[block]])
+        variances, axes = _principal_axes(rows, lambda block: means[classes[block]])
         mean, whitening = sizes @ means / len(rows), axes / np.sqrt(variances)
         return cls(mean, whitening, (means - mean) @ whitening, sizes)

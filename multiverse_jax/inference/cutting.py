@@ -19,7 +19,7 @@ def cut_decoded(
 ) -> Model:
     """Does the work of `multiverse_jax.cut`, on images that are cropped and resized already."""
     model = model.averaged()
-    width = model.params["head"]["kernel"].shape[1]
+    width = model.embedding_size
     if not (isinstance(dimensions, numbers.Integral) and 1 <= dimensions <= width):
         raise UserError(f"This embedding can be cut to 1 to {width} dimensions, not {dimensions}.")
     if len(inputs) <= dimensions:

@@ -1,6 +1,7 @@
 """Knowing classes by their centres: the rule for unknown images, and enrolling new classes."""
 
 import dataclasses
+import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,14 +20,18 @@ from multiverse_jax.evaluation.strangers import (
 from multiverse_jax.inference.forward import FeaturedSplit, Features
 from multiverse_jax.inference.model import Enrolment, Model
 
+logger = logging.getLogger(__name__)
+
 _SHARE_KNOWN = 0.95
 _IMAGES_USED = 2000
 
 MOST_CLASSES = 100_000
 MOST_STRANGERS = 5000
-USUAL_RATE = 0.05
+_USUAL_RATE = 0.05
 _EXAMPLES_KEPT = 5
 _COSINE_SCALE = 20.0
+# A threshold above this lets in little but copies of the examples.
+_HIGHEST_USEFUL_COSINE = 0.99
 
 
 def with_known_rule(model: Model, dataset: Dataset) -> Model:
@@ -48,7 +53,7 @@ def _sample(model: Model, split: Split) -> tuple[np.ndarray, np.ndarray]:
     """The embeddings and labels of some images of every class."""
     order = np.random.RandomState(0).permutation(len(split))
     each = max(4, _IMAGES_USED // len(np.unique(split.labels)))
-    rows = np.sort(order[first_of_each(split.labels[order], each)])
+    rows = np.sort(order[_first_of_each(split.labels[order], each)])
     parts = np.split(rows, range(_IMAGES_USED, len(rows), _IMAGES_USED))
     inputs = (
         Features(split.features[part]) if isinstance(split, FeaturedSplit) else split.images[part]
@@ -90,12 +95,12 @@ def enrolled(
     centres = np.zeros((len(names), examples.shape[1]), np.float32)
     if len(classes):
         centres[np.unique(classes)] = unit_rows(class_means(examples, classes))
-    kept = first_of_each(classes, _EXAMPLES_KEPT)
+    kept = _first_of_each(classes, _EXAMPLES_KEPT)
     memory = Enrolment(
         examples[kept].astype(np.float16),
         classes[kept],
         np.zeros((0, centres.shape[1]), np.float16),
-        USUAL_RATE,
+        _USUAL_RATE,
         model.class_names,
     )
     if earlier := model.enrolment:
@@ -113,15 +118,15 @@ def enrolled(
     if rate is not None:
         memory = dataclasses.replace(memory, false_accept_rate=rate)
 
-    rule, figures = _calibrated(KnownRule.around(centres, unit_length=True), memory)
+    rule, figures = _with_radius(KnownRule.around(centres, unit_length=True), memory, names)
     figures["true_accept_rate"] = _accepted_when_left_out(examples, classes, rule.radius)
     return _with_head(model, names, centres, rule, memory), figures
 
 
-def first_of_each(labels: np.ndarray, most: int) -> np.ndarray:
+def _first_of_each(labels: np.ndarray, most: int) -> np.ndarray:
     """The rows of the first `most` of each label.
 
-    >>> first_of_each(np.array([1, 0, 1, 1, 0]), 2).tolist()
+    >>> _first_of_each(np.array([1, 0, 1, 1, 0]), 2).tolist()
     [0, 1, 2, 4]
     """
     order = np.argsort(labels, kind="stable")
@@ -129,26 +134,33 @@ def first_of_each(labels: np.ndarray, most: int) -> np.ndarray:
     return np.sort(order[ranks < most])
 
 
-def _calibrated(rule: KnownRule, memory: Enrolment) -> tuple[KnownRule, dict[str, Any]]:
-    rate, classes = memory.false_accept_rate, len(rule.centres)
-    if samples := len(memory.strangers):
-        radius, expected = radius_admitting(rule.distances(memory.strangers), rate)
+def _with_radius(
+    rule: KnownRule, memory: Enrolment, names: Sequence[str]
+) -> tuple[KnownRule, dict[str, Any]]:
+    """Without strangers, each example is taken as a stranger to the classes other than its own."""
+    rate, probes, own = memory.false_accept_rate, memory.strangers, None
+    if not len(probes):
+        rows = np.random.RandomState(0).permutation(len(memory.labels))[:MOST_STRANGERS]
+        probes, own = memory.examples[rows], memory.labels[rows]
+    distances = rule.distances(probes, without=own)
+    if own is None:
+        radius, expected = radius_admitting(distances, rate)
+    elif len(memory.labels) < 2 * len(names):
+        # A lone example is its class's centre, so each close pair is met from both ends.
+        radius, expected = radius_admitting(distances, rate, repeats=2)
     else:
-        rows = _sampled_rows(memory)
-        distances = rule.distances(memory.examples[rows], without=memory.labels[rows])
-        if len(memory.labels) < 2 * classes:
-            # A lone example is its class's centre, so each close pair is met from both ends.
-            radius, expected = radius_admitting(distances, rate, repeats=2)
-        else:
-            # These meet one class fewer than a stranger will, and each class is a chance to get in.
-            share = (classes - 1) / classes
-            radius, expected = radius_admitting(distances, 1 - (1 - rate) ** share)
-            expected = 1 - (1 - expected) ** (1 / share)
-        # Images of one class are far from independent.
-        samples = len(np.unique(memory.labels[rows]))
+        # These meet one class fewer than a stranger will, and each class is a chance to get in.
+        share = (len(names) - 1) / len(names)
+        radius, expected = radius_admitting(distances, 1 - (1 - rate) ** share)
+        expected = 1 - (1 - expected) ** (1 / share)
+    if (threshold := 1 - radius**2 / 2) > _HIGHEST_USEFUL_COSINE:
+        worst = distances.argmin()
+        _warn_of_lookalikes(rule, names, probes[worst], [] if own is None else [own[worst]])
+    # Images of one class are far from independent.
+    samples = len(probes if own is None else np.unique(own))
     return dataclasses.replace(rule, radius=radius), {
-        "threshold": 1 - radius**2 / 2,
-        "threshold_from": "strangers" if len(memory.strangers) else "left-out classes",
+        "threshold": threshold,
+        "threshold_from": "strangers" if own is None else "left-out classes",
         "threshold_samples": samples,
         "false_accept_rate": rate,
         "expected_false_accept_rate": expected,
@@ -156,21 +168,18 @@ def _calibrated(rule: KnownRule, memory: Enrolment) -> tuple[KnownRule, dict[str
     }
 
 
-def most_confused(rule: KnownRule, memory: Enrolment) -> list[int]:
-    """The class that a stranger comes nearest to or, without strangers, the two nearest classes."""
-    if len(memory.strangers):
-        probe, own = memory.strangers[rule.distances(memory.strangers).argmin()], []
-    else:
-        rows = _sampled_rows(memory)
-        row = rows[rule.distances(memory.examples[rows], without=memory.labels[rows]).argmin()]
-        probe, own = memory.examples[row], [int(memory.labels[row])]
+def _warn_of_lookalikes(
+    rule: KnownRule, names: Sequence[str], probe: np.ndarray, own: list[int]
+) -> None:
+    """Names the class that `probe` is nearest to, and its `own`, which a stranger lacks."""
     cosines = unit_rows(rule.centres) @ probe
     cosines[own] = -np.inf
-    return sorted([*own, int(cosines.argmax())])
-
-
-def _sampled_rows(memory: Enrolment) -> np.ndarray:
-    return np.random.RandomState(0).permutation(len(memory.labels))[:MOST_STRANGERS]
+    alike = [names[number] for number in sorted([*own, cosines.argmax()])]
+    logger.warning(
+        "The threshold is so high that hardly any image will be known, because the model can "
+        "barely tell these apart: %s. Check that they are not the same thing.",
+        listed(alike if own else [*alike, "one of the strangers"]),
+    )
 
 
 def _accepted_when_left_out(units: np.ndarray, classes: np.ndarray, radius: float) -> float | None:

@@ -46,7 +46,7 @@ _FEW_VALIDATION_IMAGES = 50
 Figures = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
-IMAGES_KEPT = 24
+_IMAGES_KEPT = 24
 _MOST_LISTED = 1000
 
 
@@ -63,7 +63,7 @@ class Scores:
     losses: np.ndarray
     rivals: np.ndarray
     rival_confidences: np.ndarray
-    embeddings: np.ndarray | None
+    embeddings: np.ndarray | None = None
 
     @property
     def error(self) -> float:
@@ -77,23 +77,17 @@ class Scores:
 def score(
     model: Model, split: Split, copies: CopyRule = "weights", keep_embeddings: bool = False
 ) -> Scores:
-    columns, kept, done = [], [], 0
+    parts, kept, done = [], [], 0
     for embeddings, log_p in model.batches(inputs_of(split), copies):
         labels = split.labels[done : done + len(log_p)]
         losses = -log_p[np.arange(len(labels)), labels]
         others = np.where(np.arange(log_p.shape[1]) == labels[:, None], -np.inf, log_p)
-        columns.append((*_likeliest(log_p), losses, *_likeliest(others)))
+        parts.append((labels, *_likeliest(log_p), losses, *_likeliest(others)))
         done += len(log_p)
         if keep_embeddings:
             kept.append(embeddings)
-    predictions, confidences, losses, rivals, rival_confidences = map(
-        np.concatenate, zip(*columns, strict=True)
-    )
-    all_embeddings = np.concatenate(kept) if kept else None
-    labels = np.asarray(split.labels)
-    return Scores(
-        labels, predictions, confidences, losses, rivals, rival_confidences, all_embeddings
-    )
+    scores = Scores(*map(np.concatenate, zip(*parts, strict=True)))
+    return dataclasses.replace(scores, embeddings=np.concatenate(kept)) if kept else scores
 
 
 def _likeliest(log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,20 +99,12 @@ def compare_paths(model: Model, split: Split) -> tuple[float, list[float]]:
 
     All copies of the head are compared, over up to `MOST_COMPARED_PATHS` paths under it.
     """
-    classes = np.concatenate(
-        [
-            np.concatenate(
-                [
-                    log_p.argmax(-1)
-                    for _, log_p in model.forward(inputs_of(split), path, with_each_head)
-                ]
-            )
-            for path in model.paths_under_head(MOST_COMPARED_PATHS)
-        ],
-        axis=1,
-    ).T
+    classes: list[np.ndarray] = []
+    for path in model.paths_under_head(MOST_COMPARED_PATHS):
+        batches = model.forward(inputs_of(split), path, with_each_head)
+        classes.extend(np.concatenate([log_p.argmax(-1) for _, log_p in batches]).T)
     agreement = min(np.mean(one == other) for one, other in itertools.combinations(classes, 2))
-    return float(agreement), np.mean(classes != split.labels, axis=1).tolist()
+    return float(agreement), [float(np.mean(one != split.labels)) for one in classes]
 
 
 def verify(
@@ -131,7 +117,7 @@ def verify(
     shots: int = 1,
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """Figures on the target's own pairs or on drawn ones, and on its classes; arrays to draw."""
-    ways = chosen_ways(target.labels, ways, shots)
+    ways = _chosen_ways(target.labels, ways, shots)
     embeddings = model.embed_decoded(target.images, copies)
     first, second, same, folds = (
         dataclasses.astuple(target.pairs) if target.pairs else draw_pairs(target.labels)
@@ -156,12 +142,12 @@ def verify(
     if joint_bayesian:
         ratios = joint_bayesian.scores(embeddings, first, second)
         figures["joint_bayesian_accuracy"] = pair_accuracy(ratios, same, folds).accuracy
-    figures |= recognition_figures(embeddings, target.labels, ways, shots, false_accept_rate)
+    figures |= _recognition_figures(embeddings, target.labels, ways, shots, false_accept_rate)
     arrays = {"pair_scores": scores, "pair_same": same, "pair_folds": folds}
-    return figures, arrays | picture_arrays(embeddings, target)
+    return figures, arrays | _picture_arrays(embeddings, target)
 
 
-def chosen_ways(labels: np.ndarray, ways: int | None, shots: int) -> int:
+def _chosen_ways(labels: np.ndarray, ways: int | None, shots: int) -> int:
     """0 if the classes are too few for an episode, and none was asked for."""
     usable = int(np.sum(np.bincount(labels) > shots))
     if usable >= (ways or 2):
@@ -174,7 +160,7 @@ def chosen_ways(labels: np.ndarray, ways: int | None, shots: int) -> int:
     return 0
 
 
-def recognition_figures(
+def _recognition_figures(
     embeddings: np.ndarray, labels: np.ndarray, ways: int, shots: int, false_accept_rate: float
 ) -> dict[str, float]:
     # A pairs file may set an image beside itself, and have no two of one class.
@@ -195,7 +181,7 @@ def recognition_figures(
     }
 
 
-def picture_arrays(embeddings: np.ndarray, target: Target) -> dict[str, np.ndarray]:
+def _picture_arrays(embeddings: np.ndarray, target: Target) -> dict[str, np.ndarray]:
     """Some queries with their nearest images, and a sample of the largest classes to map."""
     labels = np.asarray(target.labels)
     sizes = np.bincount(labels)
@@ -217,7 +203,7 @@ def picture_arrays(embeddings: np.ndarray, target: Target) -> dict[str, np.ndarr
 
 def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     """The figures of `result.json` and the arrays of `evaluation.npz`."""
-    analysed = model.params["head"]["kernel"].shape[1] <= WIDEST_ANALYSED_EMBEDDING
+    analysed = model.embedding_size <= WIDEST_ANALYSED_EMBEDDING
     train = score(model, dataset.train, keep_embeddings=analysed and dataset.target is not None)
     validation = (
         score(model, dataset.validation, keep_embeddings=analysed) if dataset.validation else None
@@ -235,7 +221,7 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
 
     shown = dataset.test or dataset.validation or dataset.train
     arrays = _predictions(test or validation or train, shown)
-    arrays |= review_arrays(dataset, {name: s for name, s in reversed(scored.items()) if s})
+    arrays |= _review_arrays(dataset, {name: s for name, s in reversed(scored.items()) if s})
     arrays["train_hashes"] = dataset.train_hashes
     if model.classifier.copies:
         figures["mean_abs_cosine"] = float(largest_cosine(model.classifier, model.params))
@@ -271,7 +257,7 @@ def _theorem_3_applies(model: Model) -> bool:
 
 
 def _predictions(scores: Scores, split: Split) -> Arrays:
-    worst = worst_rows(scores, IMAGES_KEPT)
+    worst = _worst_rows(scores, _IMAGES_KEPT)
     return {
         "labels": scores.labels,
         "predictions": scores.predictions,
@@ -291,18 +277,18 @@ def _joint_bayesian(source: Scores) -> JointBayesian | None:
         return None
 
 
-def worst_rows(scores: Scores, most: int, at_least: int = 0) -> np.ndarray:
+def _worst_rows(scores: Scores, most: int, at_least: int = 0) -> np.ndarray:
     """The mistakes, those whose label got the least probability first, and then the near misses."""
     wrong = scores.predictions != scores.labels
     return np.lexsort((-scores.losses, ~wrong))[: np.clip(wrong.sum(), at_least, most)]
 
 
-def review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, np.ndarray]:
+def _review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, np.ndarray]:
     """The `review_` arrays have an entry for each image to look at, by split and worst first."""
     columns: dict[str, list[np.ndarray]] = {}
     for split, scores in scored.items():
         # A net can learn a wrong label by heart, and then only gives it less probability.
-        rows = worst_rows(scores, _MOST_LISTED, IMAGES_KEPT if split == "train" else 0)
+        rows = _worst_rows(scores, _MOST_LISTED, _IMAGES_KEPT if split == "train" else 0)
         found = {
             "split": np.full(len(rows), split),
             "path": np.array([dataset.name_of(split, row) for row in rows.tolist()], str),
@@ -313,7 +299,7 @@ def review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, n
         }
         for name, values in found.items():
             columns.setdefault(f"review_{name}", []).append(values)
-    suspects = worst_rows(scored["train"], IMAGES_KEPT, IMAGES_KEPT)
+    suspects = _worst_rows(scored["train"], _IMAGES_KEPT, _IMAGES_KEPT)
     return {name: np.concatenate(values) for name, values in columns.items()} | {
         "class_names": np.array(dataset.class_names),
         "suspect_images": np.asarray(dataset.train.images[suspects]),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from multiverse_jax.reporting import figures
+from multiverse_jax.reporting.lettering import ClassLabels
 from multiverse_jax.reporting.page import Picture
 
 if TYPE_CHECKING:
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 MOST_POINTS = 300
 _MOST_MARKERS = 20
+# In one picture.
+_MOST_LOSSES = 5
+_SOWN = "loss/"
+_ON_VALIDATION = "validation_error", "validation_loss", "path_agreement"
 
 Records = Sequence[Mapping[str, Any]]
 
@@ -51,22 +56,21 @@ def curve_pictures(records: Records, best_step: int | None) -> list[Picture]:
     """A picture for each metric that was logged. `best_step` is that of the kept weights."""
     kept_epoch = next((r["epoch"] for r in records if r["step"] == best_step), None)
     pictures = []
-    for name, (ylabel, legends, caption) in _CURVES.items():
-        lines = {legend: curve(records, metric) for metric, legend in legends.items()}
-        lines = {legend: points for legend, points in lines.items() if len(points)}
-        if not lines:
+    for name, (ylabel, legends, caption) in (_CURVES | _trunk_losses(records)).items():
+        if not (drawn := {m: points for m in legends if len(points := curve(records, m))}):
             continue
         figure, axes = figures.new_figure("Epoch", ylabel, size=(figures.PANEL[0], 3.0))
-        for legend, points in lines.items():
-            validation = legend == "Validation"
-            style = figures.series(validation, markevery=math.ceil(len(points) / _MOST_MARKERS))
-            if not validation and len(points) > _MOST_MARKERS:
+        for index, (metric, points) in enumerate(drawn.items()):
+            style = figures.series(index, markevery=math.ceil(len(points) / _MOST_MARKERS))
+            if metric in _ON_VALIDATION:
+                style |= figures.series(1)
+            elif name in _CURVES and len(points) > _MOST_MARKERS:
                 style["marker"] = None
-            axes.plot(*points.T, label=legend, **style)
+            axes.plot(*points.T, label=legends[metric], **style)
         if kept_epoch is not None:
             axes.axvline(kept_epoch, label="Kept weights", **figures.GUIDE)
         axes.set_xlim(left=0)
-        values = np.concatenate(list(lines.values()))[:, 1]
+        values = np.concatenate(list(drawn.values()))[:, 1]
         if values.min() > 0 and values.max() > 20 * values.min():
             figures.log_axis(axes.yaxis)
         else:
@@ -74,9 +78,24 @@ def curve_pictures(records: Records, best_step: int | None) -> list[Picture]:
             axes.autoscale(axis="y")
         if name in ("error", "path_agreement"):
             figures.percent_axis(axes.yaxis)
-        figures.add_legend(axes)
+        # Given outright, since matplotlib would hide a label that starts with "_".
+        figures.add_legend(axes, handles=axes.lines, labels=[n.get_label() for n in axes.lines])
         pictures.append(Picture(name, figure, caption))
     return pictures
+
+
+def _trunk_losses(records: Records) -> dict[str, tuple[str, dict[str, str], str]]:
+    """Like `_CURVES`. The user's names for the losses never become names of files."""
+    metrics = list(dict.fromkeys(key for r in records for key in r if key.startswith(_SOWN)))
+    labels, curves = ClassLabels([metric.removeprefix(_SOWN) for metric in metrics]), {}
+    for number, first in enumerate(range(0, len(metrics), _MOST_LOSSES), 1):
+        some = range(len(metrics))[first : first + _MOST_LOSSES]
+        legends = {metrics[n]: label for n, label in labels.in_figure(some).items()}
+        caption = "Losses that the trunk adds to the cross-entropy, on training batches."
+        if key := labels.key(some):
+            caption += f" In full: {', '.join(map(' '.join, key))}."
+        curves[f"trunk_losses_{number}"] = "Loss", legends, caption
+    return curves
 
 
 def curve(records: Records, metric: str) -> np.ndarray:

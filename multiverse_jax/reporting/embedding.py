@@ -1,7 +1,7 @@
 """Pictures of an embedding: its spectra, its scores of pairs, its neighbours and its map."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from multiverse_jax.evaluation.verification import roc
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.galleries import Tile, contact_sheet
 from multiverse_jax.reporting.lettering import ClassLabels
-from multiverse_jax.reporting.page import Picture
+from multiverse_jax.reporting.page import Arrays, Picture, Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _SMALLEST_SHARE = 1e-12
 
 
-def spectrum_pictures(arrays: Mapping[str, np.ndarray], result: Mapping[str, Any]) -> list[Picture]:
+def spectrum_pictures(arrays: Arrays, result: Result) -> list[Picture]:
     spectra = {"Uncentred": arrays["spectrum"], "Centred": arrays["centred_spectrum"]}
     covariance, axes = _spectra_figure("Eigenvalue", spectra)
     rank = result["effective_rank"]
@@ -44,9 +44,7 @@ def spectrum_pictures(arrays: Mapping[str, np.ndarray], result: Mapping[str, Any
     ]
 
 
-def verification_pictures(
-    arrays: Mapping[str, np.ndarray], result: Mapping[str, Any]
-) -> list[Picture]:
+def verification_pictures(arrays: Arrays, result: Result) -> list[Picture]:
     scores, same = arrays["pair_scores"], arrays["pair_same"].astype(bool)
     return [_histograms(scores, same, result["transfer_threshold"]), _roc_picture(scores, same)]
 
@@ -95,7 +93,7 @@ def _roc_picture(scores: np.ndarray, same: np.ndarray) -> Picture:
     return Picture("roc", figure, "The ROC curve, over all thresholds. The dotted line is chance.")
 
 
-def recognition_pictures(arrays: Mapping[str, np.ndarray]) -> list[Picture]:
+def recognition_pictures(arrays: Arrays) -> list[Picture]:
     labels, mapped = arrays["neighbour_labels"].tolist(), arrays["map_labels"]
     drawn = {*mapped.tolist(), *(label for row in labels for label in row)}
     names = ClassLabels(arrays["target_names"].tolist()).in_figure(drawn)

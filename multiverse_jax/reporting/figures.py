@@ -58,7 +58,7 @@ def series(index: int, **changes: Any) -> dict[str, Any]:
     } | changes
 
 
-def add_legend(axes: "Axes", columns: int = 3) -> None:
+def add_legend(axes: "Axes", columns: int = 3, **options: Any) -> None:
     """Above the panel, where it hides no data."""
     axes.legend(
         loc="lower left",
@@ -68,6 +68,7 @@ def add_legend(axes: "Axes", columns: int = 3) -> None:
         fontsize=9,
         borderaxespad=0.2,
         columnspacing=1.2,
+        **options,
     )
 
 

@@ -1,14 +1,14 @@
 """Grids of small images: the worst mistakes, augmentations, filters and nearest images."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.lettering import ClassLabels
-from multiverse_jax.reporting.page import Picture
+from multiverse_jax.reporting.page import Arrays, Picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ _MISTAKE_SIDE = 0.82
 _ACROSS, _DOWN, _SIDE, _GAP = 1.18, 1.36, 0.96, 0.2
 
 
-def mistakes_picture(arrays: Mapping[str, np.ndarray], names: ClassLabels) -> Picture:
+def mistakes_picture(arrays: Arrays, names: ClassLabels) -> Picture:
     """`arrays` are those of `evaluation.npz`, with at least one mistake."""
     rows = arrays["mistake_rows"]
     true, said = arrays["labels"][rows].tolist(), arrays["predictions"][rows].tolist()
@@ -43,12 +43,10 @@ def augmentations_picture(sheet: np.ndarray) -> Picture:
     rows, columns, height, width, _ = sheet.shape
     across = _MISTAKES_A_ROW * _MISTAKE_CELL[0] / (columns + _FIRST_COLUMN_GAP)
     down = across * min(height / width, 1.5)
-    figure, axes = canvas(across * (columns + _FIRST_COLUMN_GAP), down * rows)
-    scale = 0.47 * min(across / width, down / height)
+    figure, axes = _canvas(across * (columns + _FIRST_COLUMN_GAP), down * rows)
     for row, column in np.ndindex(rows, columns):
         x, y = (column + 0.5 + _FIRST_COLUMN_GAP * (column > 0)) * across, (row + 0.5) * down
-        edges = (x - scale * width, x + scale * width, y + scale * height, y - scale * height)
-        axes.imshow(as_rgb(sheet[row, column]), extent=edges, interpolation="none")
+        _draw(axes, sheet[row, column], x, y, (0.94 * down, 0.94 * across))
     caption = "On the left, training images. Beside each, what augmentation makes of it."
     return Picture("augmentations", figure, caption)
 
@@ -57,15 +55,10 @@ def captioned_images(images: np.ndarray, texts: Sequence[str]) -> "Figure":
     """Each image with three short lines beside it."""
     across, down = _MISTAKE_CELL
     rows = math.ceil(len(images) / _MISTAKES_A_ROW)
-    figure, axes = canvas(_MISTAKES_A_ROW * across, rows * down)
+    figure, axes = _canvas(_MISTAKES_A_ROW * across, rows * down)
     for i, (image, text) in enumerate(zip(images, texts, strict=True)):
         x, y = i % _MISTAKES_A_ROW * across, (i // _MISTAKES_A_ROW + 0.5) * down
-        half_height, half_width = (
-            np.array(image.shape[:2]) * _MISTAKE_SIDE / 2 / max(image.shape[:2])
-        )
-        centre = x + _MISTAKE_SIDE / 2
-        edges = (centre - half_width, centre + half_width, y + half_height, y - half_height)
-        axes.imshow(as_rgb(image), extent=edges, interpolation="none")
+        _draw(axes, image, x + _MISTAKE_SIDE / 2, y, (_MISTAKE_SIDE, _MISTAKE_SIDE))
         axes.text(x + _MISTAKE_SIDE + 0.06, y, text, fontsize=9, linespacing=1.4, va="center")
     return figure
 
@@ -82,11 +75,11 @@ def filters_picture(kernel: np.ndarray) -> Picture:
     rows = math.ceil(len(shown) / columns)
     # One image is much quicker to draw than one for each filter. Enlarging keeps the gaps thin.
     zoom = math.ceil(24 / shown.shape[1])
-    tiles = as_rgb(shown).repeat(zoom, axis=1).repeat(zoom, axis=2)
+    tiles = _as_rgb(shown).repeat(zoom, axis=1).repeat(zoom, axis=2)
     padding = ((0, rows * columns - len(tiles)), (2, 2), (2, 2), (0, 0))
     tiles = np.pad(tiles, padding, constant_values=1)
     sheet = np.vstack([np.hstack(list(row)) for row in np.split(tiles, rows)])
-    figure, axes = canvas(0.6 * columns, 0.6 * rows)
+    figure, axes = _canvas(0.6 * columns, 0.6 * rows)
     axes.imshow(sheet, extent=(0, 0.6 * columns, 0.6 * rows, 0), interpolation="none")
 
     count = f"{len(shown)} of the {len(filters):,}" if len(shown) < len(filters) else len(filters)
@@ -96,19 +89,6 @@ def filters_picture(kernel: np.ndarray) -> Picture:
         "Each is scaled to its own largest weight, and mid-grey is zero."
     )
     return Picture("filters", figure, caption)
-
-
-def canvas(width: float, height: float) -> tuple["Figure", "Axes"]:
-    """Bare axes that measure inches from the top left corner."""
-    figure = figures.blank_figure((width, height))
-    figure.set_layout_engine(None)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
-    axes.set_axis_off()
-    return figure, axes
-
-
-def as_rgb(images: np.ndarray) -> np.ndarray:
-    return images if images.shape[-1] == 3 else images[..., :1].repeat(3, axis=-1)
 
 
 class Tile(NamedTuple):
@@ -123,17 +103,39 @@ def contact_sheet(rows: Sequence[Sequence[Tile]]) -> "Figure":
     """The first tile of each row is a query, and stands apart."""
     from matplotlib.patches import Rectangle
 
-    figure, axes = canvas(max(map(len, rows)) * _ACROSS + _GAP, len(rows) * _DOWN)
+    figure, axes = _canvas(max(map(len, rows)) * _ACROSS + _GAP, len(rows) * _DOWN)
     for row, tiles in enumerate(rows):
         for column, (image, text, wrong) in enumerate(tiles):
             x, y = (column + 0.5) * _ACROSS + _GAP * (column > 0), row * _DOWN + 0.04 + _SIDE / 2
-            sides = np.array((1, 1) if image is None else image.shape[:2])
-            down, across = sides * _SIDE / 2 / sides.max()
+            down, across = _SIDE, _SIDE
             if image is not None:
-                edges = x - across, x + across, y + down, y - down
-                axes.imshow(as_rgb(image), extent=edges, interpolation="none")
+                down, across = _draw(axes, image, x, y, (down, across))
             colour, width = (figures.COLOURS[1], 2.5) if wrong else ("#999999", 0.6)
-            corner = x - across, y - down
-            axes.add_patch(Rectangle(corner, 2 * across, 2 * down, fill=False, ec=colour, lw=width))
+            corner = x - across / 2, y - down / 2
+            axes.add_patch(Rectangle(corner, across, down, fill=False, ec=colour, lw=width))
             axes.text(x, y + _SIDE / 2 + 0.05, text, fontsize=8, ha="center", va="top")
     return figure
+
+
+def _draw(
+    axes: "Axes", image: np.ndarray, x: float, y: float, box: tuple[float, float]
+) -> tuple[float, float]:
+    """Centres the image on (x, y), as large as fits the box, and returns its height and width."""
+    sides = np.array(image.shape[:2])
+    down, across = sides * min(box / sides)
+    edges = x - across / 2, x + across / 2, y + down / 2, y - down / 2
+    axes.imshow(_as_rgb(image), extent=edges, interpolation="none")
+    return down, across
+
+
+def _canvas(width: float, height: float) -> tuple["Figure", "Axes"]:
+    """Bare axes that measure inches from the top left corner."""
+    figure = figures.blank_figure((width, height))
+    figure.set_layout_engine(None)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
+    axes.set_axis_off()
+    return figure, axes
+
+
+def _as_rgb(images: np.ndarray) -> np.ndarray:
+    return images if images.shape[-1] == 3 else images[..., :1].repeat(3, axis=-1)

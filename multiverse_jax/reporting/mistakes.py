@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,8 @@ import numpy as np
 from multiverse_jax.errors import printable
 from multiverse_jax.reporting import figures, galleries
 from multiverse_jax.reporting.lettering import ClassLabels
-from multiverse_jax.reporting.page import MISSING, Picture, Section, Table
-from multiverse_jax.reporting.summary import interval, interval_text
+from multiverse_jax.reporting.page import MISSING, Arrays, Picture, Result, Section, Table
+from multiverse_jax.reporting.summary import SPLITS, interval, interval_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,8 +28,6 @@ _SIZE = (figures.PANEL[0], 4.8)
 
 _MOST_CLASSES = 100
 _MOST_GROUPS, _IMAGES_A_GROUP = 10, 20
-
-Arrays = Mapping[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,14 +75,46 @@ class Confusion:
         return np.bincount(cells, minlength=side * side).reshape(side, side)
 
 
-def named_classes(confusion: Confusion) -> list[int]:
+def mistake_sections(
+    class_names: Sequence[str], arrays: Arrays, result: Result, data_path: str | None
+) -> Iterator[Section]:
+    """Without `data_path`, the files are not named."""
+    names = ClassLabels(class_names)
+    confusion = Confusion(arrays["labels"], arrays["predictions"], len(class_names))
+    split = next(s for s in ("test", "validation", "train") if result[f"{s}_examples"])
+    kind, reviewed = SPLITS[split].lower(), "review_path" in arrays
+    text = (
+        f"The kept weights get {confusion.mistakes[:, 2].sum():,} of the "
+        f"{len(confusion.labels):,} {kind} images wrong."
+    )
+    tables = [confusion_table(confusion, class_names)]
+    pictures = confusion_pictures(confusion, names)
+    worst = arrays["mistake_rows"]
+    if len(worst):
+        text += " The commonest mistakes come first, and the worst images last."
+        pictures.append(galleries.mistakes_picture(arrays, names))
+    named = reviewed and data_path is not None
+    files = [_files_table(arrays, split, len(worst), data_path or "")] if named else []
+    yield Section("Mistakes", text, tables, pictures, files)
+    yield classes_section(arrays, class_names, kind)
+    yield reliability_section(arrays, result, kind)
+    drawn = [*_named_classes(confusion), *confusion.labels[worst], *confusion.predictions[worst]]
+    if reviewed:
+        yield _suspects_section(arrays, names, data_path)
+        drawn += _suspect_classes(arrays)
+    if key := names.key(drawn):
+        text = "The figures shorten these names, or use the number where no font has their letters."
+        yield Section("Class names", text, [Table(("Number", "Class"), key)])
+
+
+def _named_classes(confusion: Confusion) -> list[int]:
     if confusion.num_classes <= MOST_NAMED_CLASSES:
         return list(range(confusion.num_classes))
     return confusion.most_confused(MOST_NAMED_CLASSES)
 
 
 def confusion_pictures(confusion: Confusion, names: ClassLabels) -> list[Picture]:
-    classes, key = named_classes(confusion), "Numbers count images; the correct ones are grey."
+    classes, key = _named_classes(confusion), "Numbers count images; the correct ones are grey."
     if len(classes) == confusion.num_classes:
         figure = _named_matrix(confusion, classes, names)
         matrix = Picture("confusion", figure, f"The confusion matrix. {key}")
@@ -201,7 +231,7 @@ def _count_text(count: int) -> str:
     return str(count) if count < 10_000 else f"{count / 1000:.0f}k"
 
 
-def classes_section(arrays: Mapping[str, np.ndarray], names: Sequence[str], split: str) -> Section:
+def classes_section(arrays: Arrays, names: Sequence[str], split: str) -> Section:
     from sklearn.metrics import precision_recall_fscore_support
 
     present = np.union1d(arrays["labels"], arrays["predictions"])
@@ -234,9 +264,7 @@ def classes_section(arrays: Mapping[str, np.ndarray], names: Sequence[str], spli
     return Section("Each class", text, [Table(header, rows)])
 
 
-def reliability_section(
-    arrays: Mapping[str, np.ndarray], result: Mapping[str, Any], split: str
-) -> Section:
+def reliability_section(arrays: Arrays, result: Result, split: str) -> Section:
     sure, right = arrays["confidences"], arrays["labels"] == arrays["predictions"]
     count = np.clip(len(sure) // _IMAGES_A_GROUP, 1, _MOST_GROUPS)
     groups = np.array_split(np.argsort(sure, kind="stable"), count)
@@ -268,7 +296,7 @@ def reliability_section(
     return Section("Reliability", text, pictures=[Picture("reliability", figure, caption)])
 
 
-def files_table(arrays: Arrays, split: str, count: int, data_path: str) -> Table:
+def _files_table(arrays: Arrays, split: str, count: int, data_path: str) -> Table:
     """The first `count` images of a split's review, numbered as their pictures are."""
     rows = [
         (
@@ -283,17 +311,16 @@ def files_table(arrays: Arrays, split: str, count: int, data_path: str) -> Table
     return Table(header, rows, "The run folder's mistakes.csv lists more, with whole paths.")
 
 
-def suspect_classes(arrays: Arrays) -> list[int]:
+def _suspect_classes(arrays: Arrays) -> list[int]:
     rows = _rows(arrays, "train", len(arrays["suspect_images"]))
     return [*arrays["review_label"][rows].tolist(), *arrays["review_rival"][rows].tolist()]
 
 
-def suspects_section(arrays: Arrays, labels: ClassLabels, data_path: str | None) -> Section:
-    """Without `data_path`, the files are not named."""
+def _suspects_section(arrays: Arrays, labels: ClassLabels, data_path: str | None) -> Section:
     images = arrays["suspect_images"]
     rows = _rows(arrays, "train", len(images))
     own, rival = arrays["review_label_probability"][rows], arrays["review_rival_probability"][rows]
-    short = labels.in_figure(set(suspect_classes(arrays)))
+    short = labels.in_figure(set(_suspect_classes(arrays)))
     texts = [
         f"Label: {short[arrays['review_label'][row]]}\nOr: {short[arrays['review_rival'][row]]}\n"
         f"{own[i]:.0%} to {rival[i]:.0%} (no. {i + 1})"
@@ -307,7 +334,7 @@ def suspects_section(arrays: Arrays, labels: ClassLabels, data_path: str | None)
         text += " The model agrees with every training label, but it may have learnt them by heart."
     caption = "Each with its label, the likeliest other class, and the probabilities of the two."
     picture = Picture("suspects", galleries.captioned_images(images, texts), caption)
-    tables = [] if data_path is None else [files_table(arrays, "train", len(images), data_path)]
+    tables = [] if data_path is None else [_files_table(arrays, "train", len(images), data_path)]
     return Section("Labels to check", text, pictures=[picture], closing_tables=tables)
 
 

@@ -6,21 +6,26 @@ import functools
 import importlib.resources
 import re
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from multiverse_jax.errors import explain_os_errors
 from multiverse_jax.reporting.figures import PANEL, render
 from multiverse_jax.storage import DISK_REMEDY, write_atomically
 
 if TYPE_CHECKING:
+    import numpy as np
     from jinja2 import Template
     from matplotlib.figure import Figure
 
 PAGE_NAME = "report.html"
 MISSING = "–"
 _NUMBER = re.compile(rf"[-−+]?\d[-−+\d,.%± e]*|{MISSING}")
+
+# What a run's `result.json` and `evaluation.npz` hold.
+Result = Mapping[str, Any]
+Arrays = Mapping[str, "np.ndarray"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,33 +3,22 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from multiverse_jax.config import stored_config
 from multiverse_jax.errors import UserError, refuse_newer_format
-from multiverse_jax.inference.model import Model, read_model
+from multiverse_jax.inference.model import read_model
 from multiverse_jax.inference.scoring import validation_warning
 from multiverse_jax.models.names import is_built_in
 from multiverse_jax.reporting import embedding, galleries, mistakes, summary
 from multiverse_jax.reporting.curves import Records, curve_pictures
-from multiverse_jax.reporting.lettering import ClassLabels
-from multiverse_jax.reporting.mistakes import (
-    Confusion,
-    confusion_pictures,
-    confusion_table,
-    named_classes,
-)
-from multiverse_jax.reporting.page import Section, Table, write_page
+from multiverse_jax.reporting.page import Arrays, Result, Section, write_page
 from multiverse_jax.reporting.summary import advice
 from multiverse_jax.runs import FORMAT_VERSION, RunFolder
 from multiverse_jax.storage import read_json
-
-Result = Mapping[str, Any]
-Arrays = Mapping[str, np.ndarray]
 
 
 def write_run_report(path: str | os.PathLike[str], names: bool = True) -> Path:
@@ -81,7 +70,7 @@ def _model_sections(folder: RunFolder, result: Result, data_path: str | None) ->
     model = read_model(folder.model_file) if folder.model_file.exists() else None
     arrays = _read_arrays(folder.evaluation_file) if folder.evaluation_file.exists() else {}
     if model and arrays:
-        yield from _mistakes(model, arrays, result, data_path)
+        yield from mistakes.mistake_sections(model.class_names, arrays, result, data_path)
     if "augmented" in arrays:
         picture = galleries.augmentations_picture(arrays["augmented"])
         yield Section("Augmentation", pictures=[picture])
@@ -105,37 +94,6 @@ def _model_sections(folder: RunFolder, result: Result, data_path: str | None) ->
             [summary.recognition_table(result)],
             embedding.recognition_pictures(arrays),
         )
-
-
-def _mistakes(
-    model: Model, arrays: Arrays, result: Result, data_path: str | None
-) -> Iterator[Section]:
-    names = ClassLabels(model.class_names)
-    confusion = Confusion(arrays["labels"], arrays["predictions"], len(model.class_names))
-    split = next(s for s in ("test", "validation", "train") if result[f"{s}_examples"])
-    kind, reviewed = summary.SPLITS[split].lower(), "review_path" in arrays
-    text = (
-        f"The kept weights get {confusion.mistakes[:, 2].sum():,} of the "
-        f"{len(confusion.labels):,} {kind} images wrong."
-    )
-    tables = [confusion_table(confusion, model.class_names)]
-    pictures = confusion_pictures(confusion, names)
-    worst = arrays["mistake_rows"]
-    if len(worst):
-        text += " The commonest mistakes come first, and the worst images last."
-        pictures.append(galleries.mistakes_picture(arrays, names))
-    named = reviewed and data_path is not None
-    files = [mistakes.files_table(arrays, split, len(worst), data_path or "")] if named else []
-    yield Section("Mistakes", text, tables, pictures, files)
-    yield mistakes.classes_section(arrays, model.class_names, kind)
-    yield mistakes.reliability_section(arrays, result, kind)
-    drawn = [*named_classes(confusion), *confusion.labels[worst], *confusion.predictions[worst]]
-    if reviewed:
-        yield mistakes.suspects_section(arrays, names, data_path)
-        drawn += mistakes.suspect_classes(arrays)
-    if key := names.key(drawn):
-        text = "The figures shorten these names, or use the number where no font has their letters."
-        yield Section("Class names", text, [Table(("Number", "Class"), key)])
 
 
 def _read_arrays(path: Path) -> Arrays:

@@ -1,87 +1,57 @@
 """A run's figures and config as tables, and what to try next."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from multiverse_jax.config.fields import fields_of, flatten
 from multiverse_jax.config.identity import without_paths
-from multiverse_jax.reporting.page import Table
+from multiverse_jax.reporting.page import Result, Table
 
 SPLITS = {"train": "Training", "validation": "Validation", "test": "Test"}
 
-# A row is shown if the result has its key.
-_HEADLINES = (
-    ("test_error", "Test error", "{test_error_text}"),
-    ("teacher_test_error", "Teacher's test error", "{teacher_test_error_text}"),
-    ("validation_error", "Validation error", "{validation_error_text}"),
-    ("teacher_validation_error", "Teacher's validation error", "{teacher_validation_error_text}"),
-    ("train_error", "Training error", "{train_error_text}"),
-    (
-        "transfer_accuracy",
-        "Transfer accuracy",
-        "{transfer_accuracy:.2%} ± {transfer_standard_error:.2%} on {transfer_pairs:,} pairs",
-    ),
-    ("num_params", "Parameters", "{num_params:,}"),
-    ("teacher_num_params", "Teacher's parameters", "{teacher_num_params:,}"),
-    ("effective_rank", "Effective rank", "{effective_rank:,}, on {validation_examples:,} images"),
-    ("mean_abs_cosine", "Mean |cosine| of copies", "{mean_abs_cosine:.4f}"),
-    ("path_agreement", "Any two paths agree on", "at least {path_agreement:.1%} of images"),
-    ("best_step", "Weights from step", "{best_step:,} of {steps:,}"),
-    ("seconds", "Training time", "{seconds:,.0f} s, at {images_per_second:,.0f} images a second"),
-    ("device", "Devices", "{device_count} × {device}"),
-)
-_VERIFICATION = (
-    (
-        "transfer_accuracy",
-        "Accuracy by cosine",
-        "{transfer_accuracy:.2%} ± {transfer_standard_error:.2%} (standard error over folds)",
-    ),
-    (
-        "transfer_joint_bayesian_accuracy",
-        "By Joint Bayesian",
-        "{transfer_joint_bayesian_accuracy:.2%}",
-    ),
-    (
-        "transfer_all_pairs_accuracy",
-        "Balanced, over all pairs",
-        "{transfer_all_pairs_accuracy:.2%}",
-    ),
-    (
-        "transfer_joint_bayesian_all_pairs_accuracy",
-        "The same by Joint Bayesian",
-        "{transfer_joint_bayesian_all_pairs_accuracy:.2%}",
-    ),
-    (
-        "transfer_true_accept_rate",
-        "True accepts",
-        "{transfer_true_accept_rate:.2%} at {transfer_false_accept_rate:.0%} false accepts",
-    ),
-)
-_RECOGNITION = (
-    ("transfer_recall_at_1", "Recall@1", "{transfer_recall_at_1:.2%}"),
-    ("transfer_recall_at_5", "Recall@5", "{transfer_recall_at_5:.2%}"),
-    ("transfer_map_at_r", "MAP@R", "{transfer_map_at_r:.2%}"),
-    (
-        "transfer_few_shot_accuracy",
-        "Right from one example",
-        "{transfer_few_shot_accuracy:.2%} ± {transfer_few_shot_interval:.2%} (95% interval) among "
-        "{transfer_ways} classes",
-    ),
-    (
-        "transfer_identification_rate",
-        "Accepted and right",
-        "{transfer_identification_rate:.2%} with {transfer_identification_classes} enrolled, when "
-        "{transfer_false_accept_rate:.0%} of strangers are accepted",
-    ),
-)
+# A row is shown if the result has the first figure that it names.
+_HEADLINES = {
+    "Test error": "{test_error_text}",
+    "Teacher's test error": "{teacher_test_error_text}",
+    "Validation error": "{validation_error_text}",
+    "Teacher's validation error": "{teacher_validation_error_text}",
+    "Training error": "{train_error_text}",
+    "Transfer accuracy": "{transfer_accuracy:.2%} ± {transfer_standard_error:.2%} on "
+    "{transfer_pairs:,} pairs",
+    "Parameters": "{num_params:,}",
+    "Teacher's parameters": "{teacher_num_params:,}",
+    "Effective rank": "{effective_rank:,}, on {validation_examples:,} images",
+    "Mean |cosine| of copies": "{mean_abs_cosine:.4f}",
+    "Any two paths agree on": "at least {path_agreement:.1%} of images",
+    "Weights from step": "{best_step:,} of {steps:,}",
+    "Training time": "{seconds:,.0f} s, at {images_per_second:,.0f} images a second",
+    "Devices": "{device_count} × {device}",
+}
+_VERIFICATION = {
+    "Accuracy by cosine": "{accuracy:.2%} ± {standard_error:.2%} (standard error over folds)",
+    "By Joint Bayesian": "{joint_bayesian_accuracy:.2%}",
+    "Balanced, over all pairs": "{all_pairs_accuracy:.2%}",
+    "The same by Joint Bayesian": "{joint_bayesian_all_pairs_accuracy:.2%}",
+    "True accepts": "{true_accept_rate:.2%} at {false_accept_rate:.0%} false accepts",
+}
+_RECOGNITION = {
+    "Recall@1": "{recall_at_1:.2%}",
+    "Recall@5": "{recall_at_5:.2%}",
+    "MAP@R": "{map_at_r:.2%}",
+    "Right from one example": "{few_shot_accuracy:.2%} ± {few_shot_interval:.2%} (95% interval) "
+    "among {ways} classes",
+    "Accepted and right": "{identification_rate:.2%} with {identification_classes} enrolled, "
+    "when {false_accept_rate:.0%} of strangers are accepted",
+}
 
 _HIGH_ERROR = 0.1
 _FEW_IMAGES = 10_000
 
 
-def headline_table(result: Mapping[str, Any]) -> Table:
+def headline_table(result: Result) -> Table:
     errors = {
         f"{whose}{split}_error_text": error_text(error, result[f"{split}_examples"])
         for whose in ("", "teacher_")
@@ -91,12 +61,17 @@ def headline_table(result: Mapping[str, Any]) -> Table:
     return _table(_HEADLINES, {**result, **errors})
 
 
-def verification_table(result: Mapping[str, Any]) -> Table:
-    return _table(_VERIFICATION, result)
+def verification_table(result: Result) -> Table:
+    return _table(_VERIFICATION, result, "transfer_")
 
 
-def recognition_table(result: Mapping[str, Any]) -> Table:
-    return _table(_RECOGNITION, result)
+def recognition_table(result: Result) -> Table:
+    return _table(_RECOGNITION, result, "transfer_")
+
+
+def choices_table(choices: Sequence[Mapping[str, Any]]) -> Table:
+    rows = [(choice["field"], value_text(choice["value"]), choice["reason"]) for choice in choices]
+    return Table(("Field", "Value", "Reason"), rows)
 
 
 def config_table(config: ConfigDict) -> Table:
@@ -114,12 +89,13 @@ def value_text(value: Any) -> str:
     >>> [value_text(value) for value in ("linear", True, 3e-3, ("stack", "head"))]
     ['linear', 'True', '0.003', '(stack, head)']
     """
-    return f"({', '.join(map(str, value))})" if isinstance(value, tuple) else str(value)
+    return f"({', '.join(map(str, value))})" if isinstance(value, tuple | list) else str(value)
 
 
-def _table(rows: tuple[tuple[str, str, str], ...], result: Mapping[str, Any]) -> Table:
-    present = (row for row in rows if result.get(row[0]) is not None)
-    return Table((), [(title, text.format_map(result)) for _, title, text in present])
+def _table(rows: Mapping[str, str], result: Result, prefix: str = "") -> Table:
+    known = {k.removeprefix(prefix): v for k, v in result.items() if k.startswith(prefix)}
+    shown = (t for t, text in rows.items() if known.get(re.findall(r"{(\w+)", text)[0]) is not None)
+    return Table((), [(title, rows[title].format_map(known)) for title in shown])
 
 
 def interval(share: float, images: int) -> tuple[float, float]:
@@ -142,7 +118,7 @@ def error_text(error: float, images: int) -> str:
     return f"{error:.2%} of {images:,} images (95% interval: {interval_text(error, images)})"
 
 
-def advice(config: ConfigDict, result: Mapping[str, Any]) -> str:
+def advice(config: ConfigDict, result: Result) -> str:
     """For a run on the user's own images. It is empty if the errors point nowhere."""
     train, validation = result.get("train_error"), result.get("validation_error")
     if config.data.name != "custom" or train is None or validation is None:

@@ -104,6 +104,22 @@ def test_a_long_log_is_averaged_and_values_that_are_not_finite_are_dropped():
     np.testing.assert_array_equal(points[:, 1], 0.5)
 
 
+def test_a_trunk_s_losses_are_drawn_under_their_own_names():
+    names = ["_first", "$x^$", "../up", "W" * 60, "Validation", "last"]
+    records = [
+        {"step": step, "epoch": step} | {f"loss/{name}": n - step for n, name in enumerate(names)}
+        for step in (1, 2)
+    ]
+    one, two = curves.curve_pictures(records, best_step=2)
+    assert (one.name, two.name) == ("trunk_losses_1", "trunk_losses_2")
+    axes = one.figure.axes[0]
+    assert [list(line.get_ydata()) for line in axes.lines[:5]] == [[n - 1, n - 2] for n in range(5)]
+    legend = [text.get_text() for text in axes.get_legend().texts]
+    assert legend[:3] + legend[4:] == ["_first", r"\$x^\$", "../up", "Validation", "Kept weights"]
+    assert "W" * 60 in one.caption
+    assert figures.render(one.figure)["png"]
+
+
 def test_filters_are_averaged_over_copies_and_the_largest_comes_first():
     kernel = np.zeros((2, 1, 1, 3, 200))
     kernel[:, 0, 0, 0, 150] = 1
