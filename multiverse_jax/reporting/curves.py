@@ -79,7 +79,8 @@ def curve_pictures(records: Records, best_step: int | None) -> list[Picture]:
         if name in ("error", "path_agreement"):
             figures.percent_axis(axes.yaxis)
         # Given outright, since matplotlib would hide a label that starts with "_".
-        figures.add_legend(axes, handles=axes.lines, labels=[n.get_label() for n in axes.lines])
+        labels = [line.get_label() for line in axes.lines]
+        figures.add_legend(axes, 3 if name in _CURVES else 2, handles=axes.lines, labels=labels)
         pictures.append(Picture(name, figure, caption))
     return pictures
 

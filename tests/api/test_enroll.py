@@ -8,6 +8,7 @@ from PIL import Image
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
+from multiverse_jax.inference import recognising
 from multiverse_jax.inference.recognising import enrolled
 from tests.tiny import tiny_arrays
 
@@ -77,7 +78,10 @@ def test_strangers_get_in_at_the_rate_that_was_asked(base, classes, given):
 
 
 @pytest.mark.parametrize("classes", [3, 20, 45])
-def test_the_printed_rate_holds_for_one_example_of_each_class(base, classes):
+def test_the_printed_rate_holds_for_one_example_of_each_class(base, classes, monkeypatch):
+    # Checking the same config 200 times would take most of the test's time.
+    monkeypatch.setattr(recognising, "checked_config", lambda config, _: config)
+    base = base.averaged()
     random, names, rates = np.random.default_rng(0), list(map(str, range(classes))), []
     for _ in range(200):
         model, figures = enrolled(base, names, random.normal(size=(classes, 6)), names, None, 0.05)

@@ -33,6 +33,7 @@ PHONE = """<iframe src="report.html" width="360" onload="
   })"></iframe>"""
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_page_alone_shows_its_pictures_and_names_on_a_phone(tiny_run, tmp_path):
