@@ -64,7 +64,12 @@ def _run(arguments: argparse.Namespace) -> None:
 def _values(function: Function, arguments: argparse.Namespace) -> dict[str, Any]:
     """The function's arguments, but with the model still to be opened."""
     parameters = function.parameters
-    given = {name: value for name, value in vars(arguments).items() if name in parameters}
+    given = {
+        name: value
+        for name, value in vars(arguments).items()
+        # An empty `--data=` counts as not given. As a path, it would be the working folder.
+        if name in parameters and (value != "" or parameters[name].default is None)
+    }
     if "config" in parameters:
         given["config"] = flags.config_from(arguments)
     if "reading" in parameters:

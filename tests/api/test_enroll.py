@@ -83,6 +83,7 @@ def test_the_printed_rate_holds_for_one_example_of_each_class(base, classes, mon
     monkeypatch.setattr(recognising, "checked_config", lambda config, _: config)
     base = base.averaged()
     random, names, rates = np.random.default_rng(0), list(map(str, range(classes))), []
+    base = base.averaged()
     for _ in range(200):
         model, figures = enrolled(base, names, random.normal(size=(classes, 6)), names, None, 0.05)
         rates.append(model.known_rule.accepts(random.normal(size=(200, 6))).mean())

@@ -32,7 +32,7 @@ def test_the_owners_command_prints_a_finished_runs_result(tiny_run, capsys, monk
 def test_evaluate_repeats_the_runs_test_error(tiny_run, printed):
     result, data = tiny_run.result(), f"--data={tiny_run.data_file}"
     assert printed(*tiny_run.command()) == result | {"workdir": str(tiny_run.folder.path)}
-    for model in ([tiny_run.folder.path], [tiny_run.folder.model_file, data]):
+    for model in ([tiny_run.folder.path, "--data="], [tiny_run.folder.model_file, data]):
         found = printed("evaluate", *model)
         assert (found["error"], found["examples"]) == (result["test_error"], 21)
     one_path = printed("evaluate", tiny_run.folder.path, "--copies=stack=1,head=0")
