@@ -10,8 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import multiverse_jax as mv
-from multiverse_jax.config import checked_config
-from multiverse_jax.config.fields import flatten
+from multiverse_jax.config import checked_config, flatten
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.models.classifier import Classifier
 from multiverse_jax.training.state import TrainState

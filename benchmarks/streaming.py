@@ -14,17 +14,15 @@ import time
 from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 from PIL import Image
 
 import multiverse_jax as mv
 from benchmarks.whole_run import bare_rate, step_rate
 from multiverse_jax import process
 from multiverse_jax.cli import flags
-from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.training.compiled import compile_run
-from multiverse_jax.training.setup import Setup
+from multiverse_jax.training.setup import Setup, set_up
 
 IMAGES, PEOPLE, DISTINCT_IMAGES = 494_414, 10_575, 2_000
 # A step this quick asks for batches some twenty times as often as the scratch net's does.
@@ -64,8 +62,8 @@ def evict(cache: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def streamed_over_bare(config: ConfigDict, dataset: Dataset, calls: int) -> str:
-    compiled, ratios = compile_run(Setup(config, dataset, None)), []
+def streamed_over_bare(setup: Setup, calls: int) -> str:
+    compiled, ratios = compile_run(setup), []
     count = max(compiled.runners)
     for repeat in range(3):
         bare = bare_rate(compiled, calls)
@@ -105,12 +103,12 @@ def main() -> None:
                 f"{what} {len(dataset.train):,} + validation: {time.perf_counter() - started:.0f} s"
             )
         evict(root / "cache")
-        report(f"Tiny trunk, streamed / bare: {streamed_over_bare(tiny, dataset, 100)}")
+        report(f"Tiny trunk, streamed / bare: {streamed_over_bare(set_up(tiny), 100)}")
         mv.train(tiny, root / "run")
         report("A whole run of the tiny trunk, with every image scored")
         # Last, since its work space hides what the data takes.
         evict(root / "cache")
-        report(f"Scratch net, streamed / bare: {streamed_over_bare(config, dataset, 6)}")
+        report(f"Scratch net, streamed / bare: {streamed_over_bare(set_up(config), 6)}")
 
 
 if __name__ == "__main__":

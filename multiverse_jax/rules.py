@@ -9,13 +9,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from multiverse_jax import zoo
 from multiverse_jax.errors import UserError
 from multiverse_jax.storage import user_path
 
 HUB_PREFIX = "hf:"
+# The value of a field that is left for `resolve` to choose.
+AUTO = "auto"
 # Layers are unrolled, so compilation time sets this limit.
 MOST_LAYERS = 128
 _MOST_IN_A_RANGE = 10**6
@@ -41,9 +43,28 @@ class Rule:
 
 @dataclasses.dataclass(frozen=True)
 class Field:
+    """All that is known about one config field.
+
+    Attributes:
+        help: Its meaning, for `list --fields` and the manual.
+        identity: Its part in a run's identity. Two runs must agree in its "value", or in the
+            "content" that it leads to, such as the decoded images, or it has "none".
+        private: Whether it may name the user's folders, and so stays out of models and reports.
+    """
+
     default: Any
     rule: Rule
-    affects_results: bool = True
+    help: str = ""
+    identity: Literal["value", "content", "none"] = "value"
+    private: bool = False
+
+
+class Choice(NamedTuple):
+    """A value that was chosen for a field, and a sentence that says why."""
+
+    field: str
+    value: Any
+    reason: str
 
 
 def _require(condition: bool, value: Any) -> Any:
@@ -75,6 +96,15 @@ def one_of(*choices: Any) -> Rule:
         "one of " + ", ".join(by_text),
         lambda value: by_text[_require(str(value) in by_text, str(value))],
     )
+
+
+def or_auto(rule: Rule) -> Rule:
+    """For an amount that can be chosen from the data. An amount of 0 also asks for that."""
+
+    def convert(value: Any) -> Any:
+        return AUTO if str(value).strip().lower() in (AUTO, "0") else rule.convert(value)
+
+    return Rule(f"{rule.expected}, or {AUTO}", convert)
 
 
 def _items(value: Any) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import io
 import json
 import os
@@ -14,11 +13,16 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.identity import deciding_fields, differences
+from multiverse_jax import migrations
+from multiverse_jax.config import checked_config, flatten, stored_config
+from multiverse_jax.config.recipes import RUN_FILE
+from multiverse_jax.config.schema import identity_of
+from multiverse_jax.data.cache import digest_of
 from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.data.survey import summarize
+from multiverse_jax.data.findings import summarize
 from multiverse_jax.data.text_files import Row, write_csv_file
 from multiverse_jax.errors import DivergedError, UserError, explain_os_errors, refuse_newer_format
+from multiverse_jax.rules import Choice
 from multiverse_jax.storage import (
     DISK_REMEDY,
     exclusive,
@@ -29,30 +33,62 @@ from multiverse_jax.storage import (
     write_json,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Inside a student's run folder: the run of a teacher that was trained first.
 TEACHER_FOLDER = "teacher"
+_RECORDED = {"fields", "data_digest", "data_summary"}
+
+
+def used_fields(config: ConfigDict) -> dict[str, Any]:
+    """The values by dotted name, without those that another field switches off."""
+    unused: tuple[str, ...] = ("multiverse.",) if config.multiverse.copies == 1 else ()
+    unused += ("train.epochs",) if config.train.steps else ()
+    return {
+        name: value
+        for name, value in flatten(config).items()
+        if name == "multiverse.copies" or not name.startswith(unused)
+    }
+
+
+def deciding_fields(config: ConfigDict) -> dict[str, Any]:
+    """All the values in which two configs must agree to be the same run."""
+    return {n: value for n, value in used_fields(config).items() if identity_of(n) == "value"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """What makes two runs the same. The summary only helps to explain a difference."""
+    """What makes two runs the same: a complete, resolved config, and the decoded data.
+
+    Attributes:
+        data_summary: It only helps to explain a difference.
+        former: Other digests under which a stored run may know this run's starting model and
+            teacher, each with the one in `fields`.
+    """
 
     fields: dict[str, Any]
     data_digest: str
     data_summary: str
+    former: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, config: ConfigDict, dataset: Dataset) -> "Identity":
-        return cls(deciding_fields(config), dataset.digest, summarize(dataset))
+    def of(cls, config: ConfigDict, dataset: Dataset, former: Mapping[str, str]) -> "Identity":
+        return cls(deciding_fields(config), dataset.digest, summarize(dataset), former)
 
     @property
     def digest(self) -> str:
-        text = json.dumps([self.fields, self.data_digest], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:8]
+        """For naming a new folder. Runs are told apart by `differences_from`."""
+        return digest_of(self.fields, self.data_digest)[:8]
+
+    def fields_differing_from(self, old: Mapping[str, Any]) -> list[str]:
+        """A field that only one side has goes with another that differs, such as `model.name`."""
+        return [
+            f"{name} was {json.dumps(value)}, now {json.dumps(self.fields[name])}"
+            for name, value in old.items()
+            if name in self.fields and self.former.get(value, value) != self.fields[name]
+        ]
 
     def differences_from(self, old: "Identity") -> list[str]:
-        found = differences(old.fields, self.fields)
+        found = self.fields_differing_from(old.fields)
         if self.data_summary != old.data_summary:
             found.append(f"the data was {old.data_summary}, now {self.data_summary}")
         elif self.data_digest != old.data_digest:
@@ -68,7 +104,7 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = user_path(path)
-        self.identity_file = self.path / "run.json"
+        self.identity_file = self.path / RUN_FILE
         self.config_file = self.path / "config.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
@@ -91,9 +127,9 @@ class RunFolder:
         """Holds the folder for this run alone, creating it if it is new."""
         with exclusive(self.path, "training"):
             self.check(identity)
-            record = {"format_version": FORMAT_VERSION, **dataclasses.asdict(identity)}
-            write_json(self.identity_file, record)
-            write_json(self.config_file, config.to_dict())
+            record = {name: getattr(identity, name) for name in sorted(_RECORDED)}
+            write_json(self.identity_file, {"format_version": FORMAT_VERSION, **record})
+            write_json(self.config_file, checked_config(config, {"origin": ""}).to_dict())
             self.divergence_file.unlink(missing_ok=True)
             try:
                 yield
@@ -112,17 +148,30 @@ class RunFolder:
                     f"{own[0].name}. Give another --workdir."
                 )
             return
+        if found := identity.differences_from(self.read_identity()):
+            raise UserError(
+                f"{self.path} holds a different run: {'; '.join(found)}.\nIt is untouched. To go "
+                f"on with it as it was, give --config={self.config_file}. For a new run, give "
+                "another --workdir."
+            )
+
+    def read_identity(self) -> Identity:
         record = read_json(self.identity_file)
         refuse_newer_format(self.path, record.pop("format_version", 0), FORMAT_VERSION)
-        if set(record) != {field.name for field in dataclasses.fields(Identity)}:
+        if record.keys() != _RECORDED:
             raise UserError(
                 f"{self.identity_file} does not describe a run. Give another --workdir."
             )
-        if found := identity.differences_from(Identity(**record)):
-            raise UserError(
-                f"{self.path} holds a different run: {'; '.join(found)}.\n"
-                "It is untouched. Undo the change to go on with it, or give another --workdir."
-            )
+        record["fields"] = deciding_fields(stored_config(record["fields"]))
+        return Identity(**record)
+
+    def read_config(self) -> ConfigDict:
+        summary = self.read_identity().data_summary
+        return stored_config(migrations.run_config(read_json(self.config_file), summary))
+
+    def read_choices(self) -> list[dict[str, Any]]:
+        """What `resolve` chose: a "field", a "value" and a "reason" each."""
+        return [Choice(*row)._asdict() for row in self.read_config().choices]
 
     def finish(self, result: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         """Writes the last files. `result.json` comes last, since it marks the run as finished."""

@@ -9,7 +9,8 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax import zoo
 from multiverse_jax.cli.main import main
-from multiverse_jax.config.identity import deciding_fields, without_paths
+from multiverse_jax.config import without_paths
+from multiverse_jax.runs import deciding_fields
 from tests.tiny import tiny_arrays
 
 ROOT = Path(__file__).parents[1]

@@ -4,8 +4,7 @@ import ast
 
 from multiverse_jax import rules, zoo
 from multiverse_jax.api.results import Figures, Rows
-from multiverse_jax.config import load_config
-from multiverse_jax.config.fields import fields_of, flatten
+from multiverse_jax.config import fields_of, flatten, load_config
 from multiverse_jax.config.recipes import shipped_recipes
 from multiverse_jax.errors import UserError
 from multiverse_jax.storage import AnyPath
@@ -45,6 +44,6 @@ def _fields(name: AnyPath) -> Rows:
     config = load_config(name)
     values = flatten(config)
     return Rows(
-        {"field": key, "value": values[key], "takes": field.rule.expected}
+        {"field": key, "value": values[key], "takes": field.rule.expected, "meaning": field.help}
         for key, field in sorted(fields_of(config).items())
     )

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.api.results import Figures
-from multiverse_jax.config import checked_config, stored_config
+from multiverse_jax.config import checked_config
 from multiverse_jax.data.sources.source import HINT_FIELDS
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.loading import open_model
@@ -53,7 +53,7 @@ def training_data(model: Model) -> ConfigDict:
     """The model's `data` section, with the paths that its run folder records, if it has one."""
     if model.folder:
         with contextlib.suppress(UserError):
-            recorded = stored_config(read_json(RunFolder(model.folder).config_file)).data
+            recorded = RunFolder(model.folder).read_config().data
             # The folder may come from another machine, whose cache is not here.
             cache_dir = recorded.cache_dir if os.access(recorded.cache_dir, os.W_OK) else ""
             paths = {"data.path": recorded.path, "data.cache_dir": cache_dir}

@@ -25,7 +25,7 @@ from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.local import run_locally
 from multiverse_jax.sweeps.pooling import best_on_validation
 from multiverse_jax.sweeps.report import result_rows
-from multiverse_jax.sweeps.request import Request, Varied, check_varied, product
+from multiverse_jax.sweeps.request import Request, StoredTrials, Varied, check_varied, product
 from multiverse_jax.sweeps.running import Executor, run_sweep
 from multiverse_jax.sweeps.slurm import run_on_slurm
 
@@ -120,7 +120,9 @@ def sweep(  # type: ignore[misc]
     if minutes is not None:
         deadline = time.monotonic() + 60 * POSITIVE.checked("minutes", minutes)
     execute = _executor(workers, deadline, slurm)
-    folder, request = SweepFolder(workdir), _request(config, vary or {}, study, scale)
+    folder = SweepFolder(workdir)
+    request = _request(StoredTrials(folder), config, vary or {}, study, scale)
+    request.warn_if_all_are_new()
     if dry_run:
         request.add_sequels(folder)
         pending = [request.setups[name] for name in request.pending(folder)]
@@ -150,19 +152,23 @@ def _executor(workers: int | None, deadline: float, slurm: Mapping[str, Any] | N
 
 
 def _request(
-    config: ConfigDict | AnyPath, varied: Varied, study: str | Sequence[str], scale: str
+    stored: StoredTrials,
+    config: ConfigDict | AnyPath,
+    varied: Varied,
+    study: str | Sequence[str],
+    scale: str,
 ) -> Request:
     check_varied(varied)
     base = checked_config(config if isinstance(config, ConfigDict) else load_config(config))
     if study:
         given = study.split(",") if isinstance(study, str) else study
         names = [one_of(*studies.NAMES).checked("study", str(name).strip()) for name in given]
-        of_studies = StudyRequest()
+        of_studies = StudyRequest(stored)
         of_studies.add_studies(base, names, one_of(*studies.SCALES).checked("scale", scale), varied)
         return of_studies
     if not varied:
         raise UserError("Say what to sweep: --vary=model.layers=1,2,4 or --study=NAME.")
-    request = Request()
+    request = Request(stored)
     names = request.add(base, product(varied))
     if repeated := len(names) - len(set(names)):
         logger.warning(

@@ -10,9 +10,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.checks import Settings, merged_config
+from multiverse_jax import migrations
+from multiverse_jax.config.settings import Settings, flatten, merged_config
 from multiverse_jax.errors import UserError
 from multiverse_jax.storage import user_path
+
+# The file that marks a run folder.
+RUN_FILE = "run.json"
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -46,10 +50,7 @@ def load_config(
     >>> config.model.layers, config.train.learning_rate
     (8, 0.128)
     """
-    source, _, variant = os.fspath(name).rpartition(":")
-    # A colon may also belong to the path, as after a drive letter.
-    if not source or not (variant.isidentifier() or variant == ""):
-        source, variant = os.fspath(name), ""
+    source, variant = _with_variant(os.fspath(name))
     recipes = shipped_recipes()
     path = recipes.get(source, user_path(source))
     if not path.is_file():
@@ -63,13 +64,33 @@ def load_config(
     except Exception as error:  # The file is the user's own code, so anything can come out of it.
         reason = " ".join(str(error).split())
         raise UserError(f"Cannot load {path}: {type(error).__name__}: {reason}") from error
-    title = {} if path.suffix == ".json" else {"name": f"{path.stem}-{variant}".rstrip("-")}
+    title = {} if path.suffix == ".json" else {"name": name_of_recipe(os.fspath(name))}
     return merged_config(settings, title, overrides or {})
+
+
+def name_of_recipe(name: str) -> str:
+    """
+    >>> name_of_recipe("configs/svhn_tied.py:small"), name_of_recipe("photos")
+    ('svhn_tied-small', 'photos')
+    """
+    source, variant = _with_variant(name)
+    return f"{Path(source).stem}-{variant}".rstrip("-")
+
+
+def _with_variant(name: str) -> tuple[str, str]:
+    source, _, variant = name.rpartition(":")
+    # A colon may also belong to the path, as after a drive letter.
+    return (source, variant) if source and (variant.isidentifier() or not variant) else (name, "")
 
 
 def _read(path: Path, variant: str) -> ConfigDict:
     if path.suffix == ".json":
-        return make_config(json.loads(path.read_bytes()), variant)
+        values = flatten(json.loads(path.read_bytes()))
+        if migrations.is_stored(values):
+            values = migrations.config(values)
+            if path.with_name(RUN_FILE).is_file():
+                values["origin"] = path.parent
+        return make_config(values, variant)
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise UserError(f"{path} must define get_config(), which returns the config.")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.data.sources.source import Source
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,7 +83,8 @@ class Dataset:
     """Everything a run reads. `digest` identifies the decoded content, wherever it came from.
 
     `train_hashes` has 64 bits for each training image, by which `evaluate` recognises it later.
-    `warnings` tell of what may spoil training or its scores, such as duplicates.
+    `warnings` tell of what may spoil training or its scores, such as duplicates. `places` say
+    where each image is in the `source`, from which it can be decoded again at another size.
     """
 
     train: Split
@@ -97,6 +99,7 @@ class Dataset:
     stored_sizes: str = ""
     warnings: tuple[str, ...] = ()
     places: Mapping[str, Places] = dataclasses.field(default_factory=dict)
+    source: Source | None = None
 
     def name_of(self, split: str, row: int) -> str:
         """An image's path, or else where the user finds it."""

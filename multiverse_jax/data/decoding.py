@@ -20,7 +20,7 @@ from multiverse_jax.data.sources.source import Listing, Part
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 6
+_FORMAT = 7
 _CHUNK_BYTES = 8 << 20
 # Large photos are slow to decode, and the progress bar should move.
 _CHUNK_IMAGES = 256
@@ -51,9 +51,14 @@ class Decoded:
         return self.array(f"{split}-rows")
 
 
+def entry_name(key: Any) -> str:
+    """For an entry of the cache that depends on how images are split and decoded."""
+    return digest_of(_FORMAT, readable_formats(), key)
+
+
 def decode_once(root: Path, key: Any, decode: Callable[[Path], Mapping[str, Any]]) -> Decoded:
     """Opens the entry for `key`. Only if there is none is `decode` given a folder to fill."""
-    folder = root / "decoded" / digest_of(_FORMAT, readable_formats(), key)
+    folder = root / "decoded" / entry_name(key)
     facts = cached_folder(folder, decode)
     for warning in facts["warnings"]:
         logger.warning("%s.", warning)
@@ -113,7 +118,7 @@ def decode_into(
     return {
         "splits": splits,
         "class_names": listing.class_names,
-        "geometry": geometry.to_dict(),
+        "geometry": vars(geometry),
         "warnings": listing.warnings,
         "damaged": damaged,
         "mean": mean.tolist(),

@@ -1,32 +1,36 @@
 """From a config or a path to decoded, split and cached images."""
 
+import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
+from multiverse_jax.data import survey
 from multiverse_jax.data.augmentation import oriented_names
-from multiverse_jax.data.cache import digest_of
-from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Split, Target
-from multiverse_jax.data.decoding import Decoded
-from multiverse_jax.data.entries import (
-    labelled_entry,
-    places_in,
-    target_entry,
-    training_entry,
-    tuning_entry,
-)
-from multiverse_jax.data.preprocessing import Geometry, Preprocessing
+from multiverse_jax.data.cache import cache_root, digest_of
+from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Places, Split, Target
+from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
+from multiverse_jax.data.findings import find_duplicates
+from multiverse_jax.data.pairs import read_pairs
+from multiverse_jax.data.preprocessing import Geometry, Preprocessing, sides_of
 from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.locate import locate, locate_training_data
-from multiverse_jax.data.sources.source import Source
-from multiverse_jax.data.survey import find_duplicates
-from multiverse_jax.data.target import refuse_overlap, refuse_trained_images
+from multiverse_jax.data.sources.source import Part, Source
+from multiverse_jax.data.splitting import SPLITTING_FIELDS, split_for_evaluation, split_for_training
+from multiverse_jax.data.target import (
+    refuse_overlap,
+    refuse_trained_images,
+    target_of_classes,
+    target_of_pairs,
+)
 from multiverse_jax.errors import UserError
-from multiverse_jax.storage import AnyPath
+from multiverse_jax.storage import AnyPath, user_path
 
 logger = logging.getLogger(__name__)
 
@@ -34,14 +38,22 @@ logger = logging.getLogger(__name__)
 Data = AnyPath | Mapping[str, Any]
 
 
-def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> Dataset:
-    """The data that `config`, a config's data section, describes.
-
-    `arrays` has the keys of an .npz file, and takes the place of `config.name` and `config.path`.
-    """
+def training_source(config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> Source:
+    """`arrays` has the keys of an .npz file, and takes the place of the data's name and path."""
     if config.pairs and not config.target_path:
         raise UserError("--config.data.pairs needs its images: add --config.data.target_path=DIR.")
-    source = locate_training_data(config) if arrays is None else arrays_source(arrays)
+    return locate_training_data(config) if arrays is None else arrays_source(arrays)
+
+
+def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> Dataset:
+    """The data that a config's data section describes, outside a run and so without `resolve`."""
+    source = training_source(config, arrays)
+    shapes = survey.survey_of(source, config).shapes
+    return decode_dataset(source, survey.with_input_chosen(config, shapes))
+
+
+def decode_dataset(source: Source, config: ConfigDict) -> Dataset:
+    """`config` is the data section of a resolved config."""
     # Located first, so that a mistyped path does not wait for the training set to be decoded.
     target_source = locate(config.target_path, config) if config.target_path else None
     data = training_entry(source, config)
@@ -59,11 +71,11 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) ->
         held_out = target_entry(source, config.target_classes, "", data.geometry, config)
         target = _as_target(held_out)
 
-    own_copy = arrays is not None or bool(config.path)
+    own_copy = source.kind == "arrays" or bool(config.path)
     places = places_in(data, source)
     statistics = {"mean": data.facts["mean"], "std": data.facts["std"]}
     preprocessing = Preprocessing(
-        **data.geometry.to_dict(), standardize=config.standardize, **statistics
+        **vars(data.geometry), standardize=config.standardize, **statistics
     )
     if config.whiten:
         preprocessing = preprocessing.whitened(data.splits["train"].images)
@@ -84,6 +96,8 @@ def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) ->
         stored_sizes=data.facts["stored_sizes"],
         warnings=(*data.facts["losses"], *find_duplicates(data, places)),
         places=places,
+        # A copy lacks the listing, which holds the images themselves unless they are files.
+        source=source if data.facts["has_paths"] else dataclasses.replace(source),
     )
 
 
@@ -168,3 +182,103 @@ def _as_target(decoded: Decoded) -> Target:
     arrays = map(decoded.array, ("first", "second", "same", "folds"))
     pairs = Pairs(*arrays) if decoded.facts.get("pairs") else None
     return Target(split.images, split.labels, decoded.class_names, pairs)
+
+
+def training_entry(source: Source, config: ConfigDict) -> Decoded:
+    geometry = Geometry(
+        *sides_of(config.image_size),
+        config.channels,
+        float(config.crop),
+        fit=config.fit,
+        pixel_range=config.pixel_range,
+    )
+
+    def decode(folder: Path) -> dict[str, Any]:
+        listing = split_for_training(source, config)
+        images = listing.parts["train"].images
+        shapes = survey.stored_shapes(images)
+        remedy = "Mend or remove them, or leave them out with --config.data.skip_damaged=True."
+        facts = decode_into(folder, listing, geometry, "" if config.skip_damaged else remedy)
+        losses = (
+            *survey.cropping_warnings(shapes, geometry),
+            *survey.range_warnings(images, geometry),
+        )
+        return facts | {
+            "source_classes": source.listing.class_names,
+            "stored_splits": list(source.listing.parts),
+            "has_paths": any(_paths(part) for part in source.listing.parts.values()),
+            "stored_sizes": survey.describe_sizes(shapes),
+            "losses": losses,
+        }
+
+    splitting = [config[field] for field in SPLITTING_FIELDS]
+    return _entry(source, config, ("training", vars(geometry), splitting), decode)
+
+
+def places_in(data: Decoded, source: Source) -> dict[str, Places]:
+    """For each split of a training entry. A source without files is not read again for this."""
+    stored = {s: s if s in data.facts["stored_splits"] else "train" for s in data.splits}
+    parts = source.listing.parts if data.facts["has_paths"] else {}
+    paths = {name: _paths(part) for name, part in parts.items()}
+    return {s: Places(name, data.source_rows(s), paths.get(name, ())) for s, name in stored.items()}
+
+
+def _paths(part: Part) -> list[str]:
+    """Empty unless some of the images are files. Only a list can hold those."""
+    images = part.images if isinstance(part.images, list) else ()
+    paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else "" for image in images]
+    return paths if any(paths) else []
+
+
+def labelled_entry(
+    source: Source,
+    trained: Geometry,
+    class_names: Sequence[str],
+    source_classes: Sequence[str],
+    config: ConfigDict,
+) -> Decoded:
+    geometry, names = trained.geometry, (list(class_names), list(source_classes))
+
+    def decode(folder: Path) -> dict[str, Any]:
+        return decode_into(folder, split_for_evaluation(source, *names), geometry)
+
+    return _entry(source, config, ("labelled", vars(geometry), names), decode)
+
+
+def tuning_entry(source: Source, geometry: Geometry, config: ConfigDict) -> Decoded:
+    classes = config.tuning_classes
+
+    def decode(folder: Path) -> dict[str, Any]:
+        return decode_into(folder, target_of_classes(source, classes, tuning=True), geometry)
+
+    return _entry(source, config, ("tuning", vars(geometry), classes), decode)
+
+
+def target_entry(
+    source: Source,
+    classes: Sequence[int | str],
+    pairs_path: str,
+    trained: Geometry,
+    config: ConfigDict,
+) -> Decoded:
+    geometry = dataclasses.replace(trained.geometry, crop=float(config.target_crop or trained.crop))
+
+    def decode_classes(folder: Path) -> dict[str, Any]:
+        return decode_into(folder, target_of_classes(source, classes), geometry)
+
+    if not pairs_path:
+        return _entry(source, config, ("target", vars(geometry), classes), decode_classes)
+    pairs, folds = read_pairs(file := user_path(pairs_path))
+
+    def decode_pairs(folder: Path) -> dict[str, Any]:
+        listing, arrays = target_of_pairs(source, pairs, file)
+        remedy = "Restore them: leaving their pairs out would shift the folds."
+        facts = decode_into(folder, listing, geometry, remedy, folds=folds, **arrays)
+        return facts | {"pairs": len(pairs)}
+
+    protocol = [(pair.first, pair.second) for pair in pairs], folds.tolist()
+    return _entry(source, config, ("pairs", vars(geometry), protocol), decode_pairs)
+
+
+def _entry(source: Source, config: ConfigDict, key: Any, decode: Callable[[Path], Any]) -> Decoded:
+    return decode_once(cache_root(config.cache_dir), (source.kind, source.fingerprint, key), decode)

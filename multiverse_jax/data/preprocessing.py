@@ -16,6 +16,16 @@ FITS = ("crop", "pad", "stretch")
 FULL_RANGE = (0, 65535)
 
 
+def sides_of(image_size: int | str) -> tuple[int, int]:
+    """The height and the width that a value of `data.image_size` gives.
+
+    >>> sides_of(32), sides_of("32x20")
+    ((32, 32), (32, 20))
+    """
+    height, _, width = str(image_size).partition("x")
+    return int(height), int(width or height)
+
+
 @dataclasses.dataclass(frozen=True)
 class Geometry:
     """The shape of decoded images, and how a picture is brought to it.
@@ -49,16 +59,8 @@ class Geometry:
         """Without what a subclass adds."""
         return Geometry(*self.image_shape, self.crop, fit=self.fit, pixel_range=self.pixel_range)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The fields, without `fit`, `pixel_range` and `whitening` at their defaults.
 
-        Model files and the identities of fine-tuned runs go by this, and so stay as 0.1.0 had them.
-        """
-        defaults = {"fit": "crop", "pixel_range": FULL_RANGE, "whitening": ()}.items()
-        return dict(item for item in dataclasses.asdict(self).items() if item not in defaults)
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True)
 class Preprocessing(Geometry):
     """A geometry and a standardisation, by "channel" or by "image".
 
@@ -75,7 +77,7 @@ class Preprocessing(Geometry):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     _: dataclasses.KW_ONLY
-    whitening: tuple[float, ...] = ()
+    whitening: tuple[float, ...] = dataclasses.field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,10 +85,6 @@ class Preprocessing(Geometry):
             object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
         if self.standardize not in ("channel", "image"):
             raise ValueError(f'standardize must be "channel" or "image", not {self.standardize!r}')
-
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in self.to_dict().items())
-        return f"Preprocessing({fields})"
 
     def apply(self, images: jax.Array | np.ndarray) -> jax.Array:
         """Turns uint8 images (..., H, W, C) into standardised float32."""

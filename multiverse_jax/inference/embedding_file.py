@@ -10,11 +10,12 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from flax import traverse_util
 
+from multiverse_jax import migrations
 from multiverse_jax.data.cache import digest_of
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.evaluation.arrays import blocks
@@ -31,6 +32,13 @@ def origin_of(model: Model, copies: CopyRule) -> dict[str, str]:
 
     They are kept apart so that a file still matches its model when that gains a setting.
     """
+    weights, preprocessing, trunk, path = _deciding(model, copies)
+    settings = {f"model.{name}": value for name, value in trunk.items()} | preprocessing
+    settings |= {"copies": path, "weights": digest_arrays(weights)}
+    return {name: digest_of(value) for name, value in settings.items()}
+
+
+def _deciding(model: Model, copies: CopyRule) -> tuple[dict[str, Any], ...]:
     path = {}
     if model.embeds_as_averaged(copies):
         model = model.averaged()
@@ -38,10 +46,7 @@ def origin_of(model: Model, copies: CopyRule) -> dict[str, str]:
         path = {name: int(copy) for name, copy in model.path_of(copies).items() if name != "head"}
     weights = traverse_util.flatten_dict(dict(model.variables), sep="/")
     below = {n: np.asarray(w) for n, w in weights.items() if not n.startswith("params/head/")}
-    settings = {f"model.{name}": value for name, value in model.config.model.items()}
-    settings |= dataclasses.asdict(model.preprocessing)
-    settings |= {"copies": path, "weights": digest_arrays(below)}
-    return {name: digest_of(value) for name, value in settings.items()}
+    return below, dataclasses.asdict(model.preprocessing), model.config.model.to_dict(), path
 
 
 def write_embeddings(
@@ -79,7 +84,11 @@ class EmbeddingFile:
         self.path = path
         with self._opened() as archive:
             stamp = archive.comment
-            self.origin = dict(json.loads(stamp[len(_STAMP) :])) if stamp.startswith(_STAMP) else {}
+            self.origin = (
+                dict(json.loads(stamp[len(_STAMP) :]))
+                if stamp.startswith(_STAMP)
+                else migrations.stamped_origin(stamp)
+            )
             with archive.open("embeddings.npy") as vectors, archive.open("paths.npy") as names:
                 (shape, dtype), (named, kind) = _header(vectors), _header(names)
             if len(shape) != 2 or not all(shape) or dtype.kind != "f":
@@ -87,6 +96,10 @@ class EmbeddingFile:
             if named != shape[:1] or kind.kind not in "Uiu":
                 raise ValueError("it lacks a path for each embedding")
         self.count, self.width = shape
+
+    def names_another(self, model: Model, copies: CopyRule) -> bool:
+        own = origin_of(model, copies) | migrations.embedding_origin(*_deciding(model, copies))
+        return any(own.get(name, then) != then for name, then in self.origin.items())
 
     def parts(self, name: str = "embeddings") -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The numbers and the content of some rows at a time."""

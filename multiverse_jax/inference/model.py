@@ -20,9 +20,8 @@ import safetensors.numpy
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from multiverse_jax.config import checked_config, stored_config
-from multiverse_jax.config.fields import flatten
-from multiverse_jax.config.identity import without_paths
+from multiverse_jax import migrations
+from multiverse_jax.config import checked_config, flatten, stored_config, without_paths
 from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
@@ -55,7 +54,7 @@ CopyRule = str | int | Mapping[str, int]
 # Averaging probabilities takes one pass through the network for each path under the head.
 MOST_AVERAGED_PATHS = 256
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # One key holds everything: safetensors writes several in no fixed order.
 _METADATA_KEY = "multiverse_jax"
 
@@ -324,7 +323,7 @@ def to_bytes(model: Model) -> bytes:
         "format_version": FORMAT_VERSION,
         "config": without_paths(model.config).to_dict(),
         "class_names": model.class_names,
-        "preprocessing": model.preprocessing.to_dict(),
+        "preprocessing": dataclasses.asdict(model.preprocessing),
         "lineage": dataclasses.asdict(model.lineage),
         "threshold": model.threshold,
     }
@@ -356,6 +355,7 @@ def read_model(path: Path, trunk: type | str | None = None) -> Model:
     refuse_newer_format(path, header.get("format_version", 0), FORMAT_VERSION)
     if header.pop("sha256", None) != digest_arrays(arrays, json.dumps(header, sort_keys=True)):
         raise UserError(f"{path} is damaged: its content does not match its digest. Copy it again.")
+    header = migrations.model_header(header)
     variables = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
     tree = traverse_util.unflatten_dict(variables)
     records = {n: kind(**header[n], **tree.pop(n)) for n, kind in _RECORDS.items() if n in header}

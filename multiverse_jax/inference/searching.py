@@ -128,7 +128,7 @@ class Gallery:
     def _refuse_another_model(self, file: EmbeddingFile) -> None:
         if (
             file.width != self.reader.model.embedding_size
-            or any(self._origin.get(name, then) != then for name, then in file.origin.items())
+            or file.names_another(self.reader.model, self.reader.copies)
             or not (file.origin or self._gives_the_same(file))
         ):
             raise UserError(

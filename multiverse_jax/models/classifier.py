@@ -127,7 +127,7 @@ def build_model(config: Any, num_classes: int) -> Classifier:
         train["precision"],
         config["finetune"]["freeze"],
         config["head"]["cosine_scale"],
-        keeps_statistics=config["finetune"].get("keep_statistics", False),
+        keeps_statistics=config["finetune"]["keep_statistics"],
     )
 
 

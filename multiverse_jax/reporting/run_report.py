@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multiverse_jax.config import stored_config
-from multiverse_jax.errors import UserError, refuse_newer_format
+from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import read_model
 from multiverse_jax.inference.scoring import validation_warning
 from multiverse_jax.models.names import is_built_in
@@ -17,7 +16,7 @@ from multiverse_jax.reporting import embedding, galleries, mistakes, summary
 from multiverse_jax.reporting.curves import Records, curve_pictures
 from multiverse_jax.reporting.page import Arrays, Result, Section, write_page
 from multiverse_jax.reporting.summary import advice
-from multiverse_jax.runs import FORMAT_VERSION, RunFolder
+from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json
 
 
@@ -31,13 +30,13 @@ def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]
     """The title and the sections. Without `names`, they name no image files."""
     if not folder.identity_file.exists():
         raise UserError(f"{folder.path} is not a run folder. Give the --workdir of a run.")
-    identity = read_json(folder.identity_file)
-    refuse_newer_format(folder.path, identity.get("format_version", 0), FORMAT_VERSION)
-    config = stored_config(read_json(folder.config_file))
+    config = folder.read_config()
     result = read_json(folder.result_file) if folder.result_file.exists() else {}
     records = folder.read_metrics()
 
-    text = f"{_status(folder, result, records)}\n\nThe data is {identity.get('data_summary')}."
+    text = (
+        f"{_status(folder, result, records)}\n\nThe data is {folder.read_identity().data_summary}."
+    )
     text = "\n\n".join(filter(None, (text, validation_warning(result), advice(config, result))))
     sections = [Section("Summary", text, [summary.headline_table(result)])]
     if curves := curve_pictures(records, result.get("best_step")):

@@ -6,8 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.fields import fields_of, flatten
-from multiverse_jax.config.identity import without_paths
+from multiverse_jax.config import fields_of, flatten, without_paths
 from multiverse_jax.reporting.page import Result, Table
 
 SPLITS = {"train": "Training", "validation": "Validation", "test": "Test"}
@@ -79,7 +78,7 @@ def config_table(config: ConfigDict) -> Table:
     fields, rows = fields_of(config), []
     for name, value in sorted(flatten(without_paths(config)).items()):
         default = fields[name].default
-        if value != "":
+        if value != "" and name != "choices":
             rows.append((name, value_text(value), "" if value == default else value_text(default)))
     return Table(("Field", "Value", "Default, if it differs"), sorted(rows, key=lambda r: not r[2]))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from multiverse_jax.config.fields import COMMON_FIELDS
+from multiverse_jax.config.schema import SCHEMA
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.evaluation.rademacher import trained_head_complexity
 from multiverse_jax.inference.model import Model
@@ -43,7 +43,7 @@ def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
 
 def over_regularisation(base: ConfigDict, scale: str) -> list[Overrides]:
     """Weight decay varies at k = 1 too, to show what it does without any copies."""
-    penalty = base.multiverse.penalty or COMMON_FIELDS[PENALTY].default
+    penalty = base.multiverse.penalty or SCHEMA[PENALTY].default
     decay = base.train.weight_decay or USUAL_DECAY
     copied = {**with_copies(base, _COPIES_FOR_REGULARISATION), PENALTY: penalty, DECAY: decay}
     return [

@@ -15,7 +15,7 @@ from multiverse_jax.studies.catalogue import STUDIES, check_suits
 from multiverse_jax.studies.study import Brief
 from multiverse_jax.sweeps.folder import Overrides, SweepFolder, Trial
 from multiverse_jax.sweeps.pooling import Outcomes
-from multiverse_jax.sweeps.request import Request, Varied, product, trial_name
+from multiverse_jax.sweeps.request import Request, Varied, product
 from multiverse_jax.training.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -51,8 +51,9 @@ class StudyRequest(Request):
                 trials = [{**trial, "seed": seed} for trial in STUDIES[name].design(config, scale)]
                 if fixed := sorted(others.keys() & trials[0].keys()):
                     raise UserError(f"The study {name} sets {fixed[0]} itself. Do not vary it.")
-                key = f"{name}/{scale}-{trial_name(_as_used_by(trials, setup))}"
-                self.studies.setdefault(key, []).extend(self.add(config, trials))
+                members = self.add(config, trials)
+                key = self._key(f"{name}/{scale}-", _as_used_by(trials, setup), members)
+                self.studies.setdefault(key, []).extend(members)
                 seeded = setup.for_config(checked_config(config, {"seed": seed}))
                 self._parts.append(_Part(name, key, scale, seeded))
 
@@ -74,6 +75,17 @@ class StudyRequest(Request):
                     setup = self.setups[trial.name]
                     model = read_model(trial.folder.model_file, setup.config.model.name)
                     folder.add_probe(trial.name, probe.key, probe.measure(model, setup.dataset))
+
+    def _key(self, start: str, base: Setup, trials: Sequence[str]) -> str:
+        """That of a stored study which, seeds aside, has all these trials or no others."""
+        new, stored = start + base.identity.digest, self.stored.studies
+        if new not in stored:
+            twins = [set(self.stored.seeds_of(self.setups[trial]).values()) for trial in trials]
+            for key, members in stored.items():
+                has_all = all(some.intersection(members) for some in twins)
+                if key.startswith(start) and (has_all or set().union(*twins) >= set(members)):
+                    return key
+        return new
 
     def _look_up(self, folder: SweepFolder, base: ConfigDict, overrides: Overrides) -> Trial:
         (name,) = self.add(base, [overrides])

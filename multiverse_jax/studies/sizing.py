@@ -8,11 +8,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.data.preprocessing import Preprocessing, sides_of
+from multiverse_jax.data.survey import with_input_chosen
 from multiverse_jax.errors import UserError
 
 # Knowing these spares a download for a question that needs only sizes.
 _OFFICIAL_CLASSES = {"svhn": 10, "cifar10": 10, "cifar100": 100}
+_OFFICIAL_SHAPE = 32, 32, 3
 _WIDEST = 10**6
 
 
@@ -23,12 +25,13 @@ def data_to_size_for(data: ConfigDict) -> tuple[Preprocessing, Sequence[str]]:
     if data.name not in _OFFICIAL_CLASSES or data.path or named:
         dataset = load_dataset(data)
         return dataset.preprocessing, dataset.class_names
-    side, channels = data.image_size or max(1, round(32 * data.crop)), data.channels or 3
+    sized = with_input_chosen(data, np.array([_OFFICIAL_SHAPE]))
+    shape = *sides_of(sized.image_size), sized.channels
     # With all their digits, since an export's description has them.
-    mean, std = (tuple(np.linspace(low, 1.1 * low, channels)) for low in (4 / 9, 2 / 9))
-    preprocessing = Preprocessing(side, side, channels, data.crop, data.standardize, mean, std)
+    mean, std = (tuple(np.linspace(low, 1.1 * low, sized.channels)) for low in (4 / 9, 2 / 9))
+    preprocessing = Preprocessing(*shape, data.crop, data.standardize, mean, std)
     if data.whiten:
-        noise = np.random.default_rng(0).integers(256, size=(1, side, side, channels))
+        noise = np.random.default_rng(0).integers(256, size=(1, *shape))
         preprocessing = preprocessing.whitened(noise)
     classes = set(range(_OFFICIAL_CLASSES[data.name])) - held_out
     return preprocessing, [f"class {number}" for number in classes]

@@ -9,22 +9,18 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from multiverse_jax import migrations
 from multiverse_jax.config import stored_config
-from multiverse_jax.config.identity import affects_results, used_fields
+from multiverse_jax.config.schema import identity_of
 from multiverse_jax.errors import UserError, refuse_newer_format
-from multiverse_jax.runs import RunFolder
+from multiverse_jax.runs import RunFolder, used_fields
 from multiverse_jax.storage import exclusive, read_json, user_path, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Values of config fields, by dotted name.
 Overrides = Mapping[str, Any]
 
-# A run's identity has the content of these, so only their names can tell its rows apart.
-_SOURCES = (
-    *("data.name", "data.path", "data.target_path", "data.pairs"),
-    *("finetune.model", "distill.teacher", "distill.images"),
-)
 _OWN_FOLDERS = ("figures", "configs", "trials", "logs", "probes")
 _OWN_NAMES = ("results.csv", "report.html", *_OWN_FOLDERS, "run.json")
 
@@ -34,7 +30,7 @@ class Trial:
     """One run of a sweep.
 
     Attributes:
-        name: The digest of its identity, and the name of its folder.
+        name: That of its folder.
         values: The fields of its config that it uses, by dotted name.
         status: "finished", "diverged" or "unfinished".
         result: Its `result.json`, and what studies have measured since; empty until finished.
@@ -52,7 +48,7 @@ def varied_fields(trials: Sequence[Trial]) -> list[str]:
     seen: dict[str, set[Any]] = {}
     for trial in trials:
         for name, value in trial.values.items():
-            if affects_results(name) or name in _SOURCES:
+            if identity_of(name) != "none":
                 seen.setdefault(name, set()).add(value)
     return sorted((name for name in seen if len(seen[name]) > 1), key=lambda n: (n == "seed", n))
 
@@ -141,9 +137,17 @@ class SweepFolder:
         result = read_json(folder.result_file) | self._probes(name) if status == "finished" else {}
         return Trial(name, folder, used_fields(config), status, result)
 
+    def configs(self) -> dict[str, ConfigDict]:
+        """Of every trial that was ever asked for, by its name."""
+        found = {}
+        for file in sorted(self.path.glob("configs/*.json")):
+            run = self.run_folder(file.stem)
+            summary = run.read_identity().data_summary if run.identity_file.exists() else ""
+            found[file.stem] = stored_config(migrations.run_config(read_json(file), summary))
+        return found
+
     def trials(self) -> list[Trial]:
-        """Every trial that was ever asked for, in the order of the fields that vary."""
-        files = sorted(self.path.glob("configs/*.json"))
-        trials = [self.trial(file.stem, stored_config(read_json(file))) for file in files]
+        """All of them, in the order of the fields that vary."""
+        trials = [self.trial(name, config) for name, config in self.configs().items()]
         fields = varied_fields(trials)
         return sorted(trials, key=lambda t: [in_order(t.values.get(f)) for f in fields])

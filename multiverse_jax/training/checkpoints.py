@@ -16,8 +16,8 @@ import jax
 import numpy as np
 
 from multiverse_jax.errors import UserError
+from multiverse_jax.models.classifier import Variables
 from multiverse_jax.storage import DISK_REMEDY, write_atomically
-from multiverse_jax.training.progress import Progress, Snapshot
 from multiverse_jax.training.state import TrainState
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,51 @@ logger = logging.getLogger(__name__)
 _DIGEST_FILE = "sha256"
 # Room for Orbax's own files, beside the arrays.
 _SPARE_BYTES = 2**18
+
+
+@dataclasses.dataclass
+class Progress:
+    """What the loop knows beside the train state: plain numbers, stored as JSON.
+
+    Attributes:
+        step: Steps whose metrics have been counted.
+        seconds: Time in the loop, over all resumptions, compilation aside.
+        best_step: Where validation was best; 0 before the first.
+        best_error: The validation error there. `best_loss` breaks ties.
+        unlogged_steps: Steps since the last line of metrics.
+        unlogged_sums: Their metrics, summed.
+        trunk_answer: What a user's trunk computed with this step's weights, by which an edit of
+            its code is noticed.
+    """
+
+    step: int = 0
+    seconds: float = 0.0
+    best_step: int = 0
+    best_error: float = float("inf")
+    best_loss: float = float("inf")
+    unlogged_steps: int = 0
+    unlogged_sums: dict[str, float] = dataclasses.field(default_factory=dict)
+    trunk_answer: list[float] = dataclasses.field(default_factory=list)
+
+    def count(self, metrics: dict[str, float]) -> None:
+        self.step += 1
+        self.unlogged_steps += 1
+        for name, value in metrics.items():
+            self.unlogged_sums[name] = self.unlogged_sums.get(name, 0.0) + value
+
+    def take_means(self) -> dict[str, float]:
+        means = {name: total / self.unlogged_steps for name, total in self.unlogged_sums.items()}
+        self.unlogged_steps, self.unlogged_sums = 0, {}
+        return means
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A run at one step, in host memory. The best weights so far travel with it."""
+
+    state: TrainState
+    best: Variables
+    progress: Progress
 
 
 class Checkpoints:

@@ -16,13 +16,12 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.pairs import draw_pairs
 from multiverse_jax.inference.forward import FeaturedSplit
 from multiverse_jax.inference.model import Model
-from multiverse_jax.models.classifier import Classifier, build_model, for_any_backend
+from multiverse_jax.models.classifier import Classifier, Variables, build_model, for_any_backend
 from multiverse_jax.models.vetting import vetted_shapes
 from multiverse_jax.training import capacity, hosts
 from multiverse_jax.training.augmenting import make_augment
 from multiverse_jax.training.distilling import Teaching
-from multiverse_jax.training.examples import bytes_of, training_examples
-from multiverse_jax.training.feed import Feed, device_feed, stream_feed
+from multiverse_jax.training.feed import Feed, bytes_of, device_feed, stream_feed, training_examples
 from multiverse_jax.training.finetuning import with_base_weights, with_features, with_fitted_head
 from multiverse_jax.training.parts import create_state, make_train_step
 from multiverse_jax.training.setup import Setup
@@ -68,6 +67,10 @@ class CompiledRun:
         return hosts.on_primary(
             lambda: jax.device_get(with_fitted_head(state, config, self.dataset))
         )
+
+    def model_with(self, variables: Variables) -> Model:
+        data = self.dataset
+        return Model(self.config, variables, data.class_names, data.preprocessing, data.lineage)
 
     def feed(self, first_step: int) -> contextlib.AbstractContextManager[Feed]:
         if not self.streamed:

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+import functools
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,80 +13,117 @@ import scipy.special
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
+from multiverse_jax import migrations
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.copies import are_copies
 from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.data.views import training_views, unlabelled_views
+from multiverse_jax.data.views import Unlabelled, hashes_at, training_views
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.inference.loading import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json
-from multiverse_jax.training.finetuning import fingerprint_of
-from multiverse_jax.training.leaks import check_unseen
+from multiverse_jax.training.finetuning import base_digest, former_base_digest
 
-Arrays = Mapping[str, Any] | None
+logger = logging.getLogger(__name__)
+
+_FRACTIONS = "validation_fraction", "test_fraction"
+_OTHER_SPLITTING_FIELDS = "name", "target_classes", "tuning_classes"
+# Most data holds a few duplicates, and correcting a label moves an image to another split.
+_TOLERATED_SHARE = 0.05
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Teacher:
+    """What a student learns from, as far as it is known before any image is decoded.
+
+    Attributes:
+        columns: For each of the student's classes, its place among the model's.
+    """
+
+    model: Model
+    columns: list[int]
+    unlabelled: Unlabelled | None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Stands for the model and the unlabelled images in a run's identity."""
+        return digest_of(base_digest(self.model), *self._beside_weights())[:16]
+
+    @property
+    def former_digest(self) -> str:
+        return migrations.teacher_digest(former_base_digest(self.model), *self._beside_weights())
+
+    def _beside_weights(self) -> tuple[Any, ...]:
+        # The same weights answer otherwise at another depth or scale.
+        shape = self.model.config.model.to_dict(), self.model.config.head.to_dict()
+        return shape, self.columns, self.unlabelled.digest if self.unlabelled else ""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Teaching:
-    """What a student learns from.
+    """A teacher that suits the student's splits.
 
     Attributes:
-        columns: For each of the student's classes, its place among the teacher's.
         extras: The rows of the unlabelled images that may be used.
         left_out: How many others there are, which are copies of held-out images.
-        digest: Of the teacher and the unlabelled images.
     """
 
-    teacher: Model
-    columns: list[int]
+    teacher: Teacher
     extras: np.ndarray
     left_out: int
-    digest: str
 
 
-def teaching_for(config: ConfigDict, dataset: Dataset, arrays: Arrays) -> Teaching:
+def load_teacher(config: ConfigDict, class_names: Sequence[str]) -> Teacher | None:
     """It uses no device."""
-    teacher = open_model(config.distill.teacher, config.model.name).averaged()
-    if unknown := [name for name in dataset.class_names if name not in teacher.class_names]:
+    distill = config.distill
+    if not distill.teacher:
+        if distill.teacher_config or distill.digest:
+            raise UserError(
+                "This needs a teacher that is trained already: --config.distill.teacher=MODEL."
+            )
+        return None
+    model = open_model(distill.teacher, config.model.name).averaged()
+    if unknown := [name for name in class_names if name not in model.class_names]:
         raise UserError(
             f"The teacher does not know these classes: {listed(unknown)}. Its own are "
-            f"{listed(teacher.class_names)}. Train it on this data first, as with --config=photos."
+            f"{listed(model.class_names)}. Train it on this data first, as with --config=photos."
         )
-    check_unseen(teacher, config.data, dataset, arrays)
-    usable, images_digest = np.zeros(0, bool), ""
-    if config.distill.images:
-        geometry = dataset.preprocessing.geometry
-        images, _, images_digest = unlabelled_views(config.distill.images, geometry, config.data)
+    columns = [model.class_names.index(name) for name in class_names]
+    unlabelled = Unlabelled.at(distill.images, config.data) if distill.images else None
+    return Teacher(model, columns, unlabelled)
+
+
+def teaching_by(teacher: Teacher, data: ConfigDict, dataset: Dataset) -> Teaching:
+    """Keeps the held-out images held out. `data` is the data section of the student's config."""
+    _check_unseen(teacher.model, data, dataset)
+    usable = np.zeros(0, bool)
+    if teacher.unlabelled:
+        images, _ = teacher.unlabelled.views(dataset.preprocessing.geometry, data)
         usable = np.ones(len(images), bool)
         for held_out in (dataset.validation, dataset.test, dataset.target):
             if held_out:
                 usable &= ~are_copies(images, held_out.images)
-    columns = [teacher.class_names.index(name) for name in dataset.class_names]
-    # The same weights answer otherwise at another depth or scale.
-    shape = teacher.config.model.to_dict(), teacher.config.head.to_dict()
-    digest = digest_of(fingerprint_of(teacher), shape, columns, images_digest)[:16]
-    return Teaching(teacher, columns, np.flatnonzero(usable), int((~usable).sum()), digest)
+    return Teaching(teacher, np.flatnonzero(usable), int((~usable).sum()))
 
 
-def targets(teaching: Teaching, config: ConfigDict, dataset: Dataset, arrays: Arrays) -> np.ndarray:
+def targets(teaching: Teaching, config: ConfigDict, dataset: Dataset) -> np.ndarray:
     """Probabilities (N, classes) for the training images, and then for the unlabelled ones."""
     teacher, distill = teaching.teacher, config.distill
-    geometry = teacher.preprocessing.geometry
+    geometry = teacher.model.preprocessing.geometry
 
     def compute(folder: Path) -> None:
-        parts = [training_views(config.data, arrays, geometry)[0]]
-        if distill.images:
-            parts.append(unlabelled_views(distill.images, geometry, config.data)[0])
+        parts = [training_views(dataset, geometry, config.data)[0]]
+        if teacher.unlabelled:
+            parts.append(teacher.unlabelled.views(geometry, config.data)[0])
         found, total = [], sum(map(len, parts))
         with tqdm(desc="Asking the teacher", total=total, unit=" images", delay=1) as bar:
-            for _, log_p in (batch for part in parts for batch in teacher.batches(part)):
-                found.append(log_p[:, teaching.columns])
+            for _, log_p in (batch for part in parts for batch in teacher.model.batches(part)):
+                found.append(log_p[:, teacher.columns])
                 bar.update(len(log_p))
         np.save(folder / "logits.npy", np.concatenate(found))
 
-    key = digest_of(dataset.lineage.digest, teaching.digest)
+    key = digest_of(dataset.lineage.digest, teacher.digest)
     cached_folder(folder := cache_root(config.data.cache_dir) / "teachers" / key, compute)
     count = len(dataset.train)
     logits = np.load(folder / "logits.npy")[np.r_[:count, count + teaching.extras]]
@@ -96,8 +135,8 @@ def targets(teaching: Teaching, config: ConfigDict, dataset: Dataset, arrays: Ar
 
 def teacher_figures(teaching: Teaching, dataset: Dataset) -> dict[str, Any]:
     """Its size, and its errors if its run was scored on the student's own splits."""
-    figures: dict[str, Any] = {"teacher_num_params": teaching.teacher.num_params}
-    teacher = teaching.teacher
+    teacher = teaching.teacher.model
+    figures: dict[str, Any] = {"teacher_num_params": teacher.num_params}
     if teacher.folder and teacher.lineage.fingerprint == dataset.lineage.fingerprint:
         with contextlib.suppress(UserError):
             result = read_json(RunFolder(teacher.folder).result_file)
@@ -105,3 +144,37 @@ def teacher_figures(teaching: Teaching, dataset: Dataset) -> dict[str, Any]:
                 if result[f"{split}_examples"] == len(getattr(dataset, split) or ()):
                     figures[f"teacher_{split}_error"] = result[f"{split}_error"]
     return figures
+
+
+def _check_unseen(teacher: Model, data: ConfigDict, dataset: Dataset) -> None:
+    """Notices a teacher that has learnt the student's held-out images, and would pass them on."""
+    theirs, target = teacher.config.data, dataset.target
+    if target and (known := [name for name in target.class_names if name in teacher.class_names]):
+        logger.warning(
+            "The teacher knows the target's classes %s, so the transfer figures may be too high.",
+            listed(known),
+        )
+    if teacher.lineage.fingerprint == dataset.lineage.fingerprint:
+        for field in _FRACTIONS:
+            if theirs[field] != data[field]:
+                raise UserError(
+                    f"The teacher was trained on this data with data.{field}={theirs[field]}, so "
+                    "it may have learnt images that the student is scored on. "
+                    f"Set --config.data.{field}={theirs[field]}."
+                )
+        if all(theirs[field] == data[field] for field in _OTHER_SPLITTING_FIELDS):
+            return
+    # Only a run folder records which images were learnt.
+    if not (teacher.folder and len(learnt := RunFolder(teacher.folder).read_train_hashes())):
+        return
+    for split in ("validation", "test"):
+        if split in dataset.places:
+            seen = np.isin(hashes_at(dataset, split, teacher.preprocessing, data), learnt)
+            finding = (
+                f"The teacher was trained on {seen.sum():,} of the student's {len(seen):,} "
+                f"{split} images, so the student's {split} error would be too low."
+            )
+            if seen.sum() > max(1, _TOLERATED_SHARE * len(seen)):
+                raise UserError(f"{finding} Train the teacher on this data and these splits.")
+            if seen.any():
+                logger.warning("%s", finding)

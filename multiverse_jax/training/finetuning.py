@@ -1,7 +1,8 @@
-"""Starting from another model's trunk, and computing a frozen trunk's features once."""
+"""Starting from another model: its weights, a head fitted first, and a frozen trunk's features."""
 
 import dataclasses
 import logging
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,7 @@ from flax import traverse_util
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from multiverse_jax.config import checked_config
-from multiverse_jax.config.fields import COMMON_FIELDS, flatten
+from multiverse_jax import migrations
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.errors import UserError, listed
@@ -22,49 +22,41 @@ from multiverse_jax.inference.loading import open_model, without_top
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Variables
 from multiverse_jax.storage import digest_arrays
-from multiverse_jax.training.first_head import fitted_head
 from multiverse_jax.training.state import TrainState
 
 logger = logging.getLogger(__name__)
 
 _MOST_IMAGES_FOR_A_HEAD = 10_000
+# On standardised embeddings, against a loss that is summed over the images.
+_WEIGHT_DECAY = 100
+# Otherwise a feature that is nearly constant in training would get an enormous weight.
+_LEAST_RELATIVE_SPREAD = 0.1
 
 
 def load_base(config: ConfigDict) -> Model | None:
     """A base with a trunk of the user's gets its class from the config's `model.name`."""
-    if not config.finetune.model:
-        return None
-    return without_top(open_model(config.finetune.model, config.model.name).averaged())
+    if config.finetune.model:
+        return without_top(open_model(config.finetune.model, config.model.name).averaged())
+    if any(config.finetune.values()):
+        raise UserError("Fine-tuning needs a model to start from: --config.finetune.model=MODEL.")
+    return None
 
 
-def fingerprint_of(model: Model) -> str:
+def base_digest(model: Model) -> str:
     """Stands for a model's weights and input in a run's identity, wherever its file is."""
-    weights = traverse_util.flatten_dict(dict(model.variables), sep="/")
-    return digest_arrays(weights, repr(model.preprocessing))[:16]
+    return digest_arrays(_weights(model), digest_of(vars(model.preprocessing)))[:16]
 
 
-def adopt_base(config: ConfigDict, base: Model) -> ConfigDict:
-    """The config with the base's trunk and input. The embedding and the head stay its own."""
-    # A frozen trunk is fixed whole, so the names that a recipe has for its own do not matter.
-    if not config.finetune.freeze:
-        _check_fixed(config.finetune.fixed, list(base.params.get("trunk", ())))
-    preprocessing = base.preprocessing
-    adopted = flatten({"model": base.config.model}) | {
-        "model.embedding": config.model.embedding,
-        "data.image_size": config.data.image_size or max(preprocessing.height, preprocessing.width),
-        "data.channels": preprocessing.channels,
-        "data.standardize": preprocessing.standardize,
-        "data.whiten": bool(preprocessing.whitening),
-        "finetune.digest": fingerprint_of(base),
-    }
-    if config.finetune.freeze:
-        adopted |= {
-            name: f.default for name, f in COMMON_FIELDS.items() if name.startswith("augment.")
-        }
-    return checked_config(config, adopted)
+def former_base_digest(model: Model) -> str:
+    return migrations.base_digest(_weights(model), vars(model.preprocessing))
 
 
-def _check_fixed(starts: Sequence[str], layers: Sequence[str]) -> None:
+def _weights(model: Model) -> dict[str, np.ndarray]:
+    return traverse_util.flatten_dict(dict(model.variables), sep="/")
+
+
+def check_fixed(starts: Sequence[str], base: Model) -> None:
+    layers = list(base.params.get("trunk", ()))
     found = [start for start in starts if any(layer.startswith(start) for layer in layers)]
     if missing := [start for start in starts if start not in found]:
         raise UserError(
@@ -135,3 +127,32 @@ def with_features(dataset: Dataset, base: Model, config: ConfigDict) -> Dataset:
 
     changes: dict[str, Any] = {name: featured(name, split) for name, split in splits.items()}
     return dataclasses.replace(dataset, **changes)
+
+
+def fitted_head(
+    embeddings: np.ndarray, labels: np.ndarray, num_classes: int, balanced: bool
+) -> dict[str, np.ndarray]:
+    """The weights of a logistic regression, shaped as those of a head with one copy.
+
+    Under a head that knows nothing, the first gradients would spoil the features of a pretrained
+    trunk (Kumar et al. 2022).
+    """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    mean, spread = embeddings.mean(axis=0), embeddings.std(axis=0)
+    spread = np.maximum(spread, _LEAST_RELATIVE_SPREAD * spread.mean() or 1)
+    # Smaller inputs need larger weights, so this sets the decay, whose argument is being renamed.
+    spread = spread * _WEIGHT_DECAY**0.5
+    regression = LogisticRegression(tol=1e-5, class_weight="balanced" if balanced else None)
+    with warnings.catch_warnings():
+        # It is only a start. With few images a class, scikit-learn also suspects a regression.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        regression.fit((embeddings - mean) / spread, labels)
+    kernel, bias = np.zeros((len(mean), num_classes), np.float32), np.zeros(num_classes, np.float32)
+    # Of two classes, only the second gets weights.
+    columns = regression.classes_[-len(regression.coef_) :]
+    kernel[:, columns] = (regression.coef_ / spread).T
+    bias[columns] = regression.intercept_ - mean @ kernel[:, columns]
+    return {"kernel": kernel[None], "bias": bias[None]}

@@ -1,7 +1,12 @@
 """From the chosen weights to a finished run folder."""
 
 import dataclasses
+import importlib.metadata
 import logging
+import platform
+from typing import Any
+
+import jax
 
 from multiverse_jax.inference.calibration import FEWEST_IMAGES, calibrated
 from multiverse_jax.inference.model import Model, write_model
@@ -9,11 +14,10 @@ from multiverse_jax.inference.recognising import with_known_rule
 from multiverse_jax.inference.scoring import assess
 from multiverse_jax.reporting.run_report import write_run_report
 from multiverse_jax.runs import RunFolder
+from multiverse_jax.training.checkpoints import Progress
 from multiverse_jax.training.compiled import CompiledRun
 from multiverse_jax.training.distilling import teacher_figures
-from multiverse_jax.training.examples import augmented_sheet
-from multiverse_jax.training.progress import Progress
-from multiverse_jax.training.provenance import provenance
+from multiverse_jax.training.feed import augmented_sheet
 
 logger = logging.getLogger(__name__)
 
@@ -48,3 +52,33 @@ def draw_report(folder: RunFolder) -> None:
         write_run_report(folder.path)
     except Exception as error:
         logger.warning("The report could not be drawn: %s", error)
+
+
+_LIBRARIES = ("multiverse-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+# What JAX does with a float32 product unless told otherwise; TF32 needs Ampere or later.
+_DEFAULT_PRODUCTS = {"cpu": "float32", "gpu": "tensorfloat32 where supported", "tpu": "bfloat16"}
+
+
+def provenance(compiled: CompiledRun) -> dict[str, Any]:
+    precision = compiled.config.train.precision
+    products = jax.config.values["jax_default_matmul_precision"] or _DEFAULT_PRODUCTS.get(
+        jax.default_backend(), "default"
+    )
+    return {
+        "precision": precision,
+        "product_precision": products if precision == "float32" else precision,
+        "device": compiled.mesh.local_devices[0].device_kind,
+        "device_count": compiled.mesh.size,
+        "host_count": jax.process_count(),
+        "image_shape": compiled.dataset.preprocessing.image_shape,
+        "data_digest": compiled.dataset.digest,
+        "versions": {"python": platform.python_version()}
+        | {name: _version(name) for name in _LIBRARIES},
+    }
+
+
+def _version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:  # A checkout that is run without installing.
+        return None

@@ -13,19 +13,19 @@ import numpy as np
 
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.devices import replicated
-from multiverse_jax.errors import DivergedError, Interrupted
+from multiverse_jax.errors import DivergedError, Interrupted, UserError
 from multiverse_jax.inference.forward import LARGEST_BATCH
-from multiverse_jax.inference.model import Model
+from multiverse_jax.inference.model import Model, answer_of, difference_from
 from multiverse_jax.inference.scoring import compare_paths, score
 from multiverse_jax.models.classifier import Variables
+from multiverse_jax.models.names import is_built_in
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.stopping import StopRequest
 from multiverse_jax.training import hosts
-from multiverse_jax.training.checkpoints import Checkpoints
+from multiverse_jax.training.checkpoints import Checkpoints, Progress, Snapshot
 from multiverse_jax.training.compiled import CompiledRun
 from multiverse_jax.training.feed import Feed
 from multiverse_jax.training.monitor import Monitor
-from multiverse_jax.training.progress import Progress, Snapshot
 from multiverse_jax.training.state import TrainState
 from multiverse_jax.training.step import Metrics
 
@@ -42,7 +42,7 @@ _IMAGES_FOR_PATH_AGREEMENT = 512
 def fit(compiled: CompiledRun, folder: RunFolder) -> tuple[Model, Progress]:
     """Trains to the last step. Only the primary host knows which weights were chosen."""
     with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
-        snapshot = hosts.on_primary(lambda: checkpoints.restore(compiled.template))
+        snapshot = hosts.on_primary(lambda: _restored(checkpoints, compiled, folder))
         if snapshot:
             logger.info("Resuming from step %s.", f"{snapshot.progress.step:,}")
         else:
@@ -51,7 +51,22 @@ def fit(compiled: CompiledRun, folder: RunFolder) -> tuple[Model, Progress]:
         loop = _Loop(compiled, checkpoints, snapshot)
         if loop.progress.step < compiled.total_steps:
             loop.run(folder)
-    return loop.model(loop.best), loop.progress
+    return compiled.model_with(loop.best), loop.progress
+
+
+def _restored(
+    checkpoints: Checkpoints, compiled: CompiledRun, folder: RunFolder
+) -> Snapshot | None:
+    """The latest snapshot, unless the user's trunk was edited since, which no config shows."""
+    snapshot = checkpoints.restore(compiled.template)
+    if snapshot and (answer := snapshot.progress.trunk_answer):
+        model = compiled.model_with(snapshot.state.variables)
+        if difference := difference_from(model, answer):
+            raise UserError(
+                f"The trunk {model.config.model.name} has changed since the run in {folder.path} "
+                f"was stopped: {difference}. Undo the edit to resume it, or give another --workdir."
+            )
+    return snapshot
 
 
 class _Loop:
@@ -60,16 +75,6 @@ class _Loop:
         self.state = jax.device_put(snapshot.state, replicated(compiled.mesh))
         self.best, self.progress = snapshot.best, snapshot.progress
         self.monitor: Monitor | None = None
-
-    def model(self, variables: Variables) -> Model:
-        dataset = self.compiled.dataset
-        return Model(
-            self.compiled.config,
-            variables,
-            dataset.class_names,
-            dataset.preprocessing,
-            dataset.lineage,
-        )
 
     def run(self, folder: RunFolder) -> None:
         compiled, progress = self.compiled, self.progress
@@ -97,11 +102,17 @@ class _Loop:
                 if hosts.is_primary() and (
                     last or signal_number or progress.step % per_checkpoint == 0
                 ):
-                    self.checkpoints.save(Snapshot(state, self.best, copy.deepcopy(progress)))
+                    self._save(state)
                 if last or signal_number:
                     hosts.on_primary(self.checkpoints.wait)
                 if signal_number:
                     raise Interrupted(signal_number, progress.step)
+
+    def _save(self, state: TrainState) -> None:
+        progress = copy.deepcopy(self.progress)
+        if not is_built_in(self.compiled.config.model.name):
+            progress.trunk_answer = answer_of(self.compiled.model_with(state.variables))
+        self.checkpoints.save(Snapshot(state, self.best, progress))
 
     def _step_until(self, end: int, feed: Feed, stop: StopRequest) -> None:
         """Takes steps up to `end`, or fewer, but at least one, if told to stop."""
@@ -154,7 +165,7 @@ class _Loop:
         if not validation:
             self.best, progress.best_step = variables, progress.step
             return
-        figures = _validation_figures(self.model(variables), validation)
+        figures = _validation_figures(self.compiled.model_with(variables), validation)
         error, loss = figures["validation_error"], figures["validation_loss"]
         if not math.isfinite(loss):
             raise self._diverged(progress.step)
@@ -166,7 +177,9 @@ class _Loop:
     def _compile_validation(self) -> None:
         """Keeps that compilation out of the run's images a second."""
         if validation := self.compiled.dataset.validation:
-            _validation_figures(self.model(self.best), validation.spread(LARGEST_BATCH))
+            _validation_figures(
+                self.compiled.model_with(self.best), validation.spread(LARGEST_BATCH)
+            )
 
     def _diverged(self, step: int) -> DivergedError:
         config = self.compiled.config

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import glob
 import logging
 import os
 from collections.abc import Mapping
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from multiverse_jax.config import checked_config, load_config
-from multiverse_jax.config.fields import flatten
-from multiverse_jax.data.survey import describe
-from multiverse_jax.data.views import unlabelled_views
+from multiverse_jax.config import checked_config, flatten, load_config
+from multiverse_jax.config.recipes import name_of_recipe
+from multiverse_jax.data.findings import describe
+from multiverse_jax.data.views import Unlabelled
 from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.inference.calibration import FEWEST_IMAGES
 from multiverse_jax.inference.model import Model, read_model
@@ -23,9 +24,11 @@ from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder
 from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts
 from multiverse_jax.training.compiled import CompiledRun, check_feasible, compile_run
+from multiverse_jax.training.distilling import load_teacher
 from multiverse_jax.training.finetuning import load_base
 from multiverse_jax.training.finishing import draw_report, finish
 from multiverse_jax.training.loop import fit
+from multiverse_jax.training.resolve import log_choices
 from multiverse_jax.training.setup import Setup, set_up
 
 logger = logging.getLogger(__name__)
@@ -44,21 +47,21 @@ class FinishedRun:
 
 @hosts.compiling_alike()
 def run(
-    config: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None = None
+    request: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None = None
 ) -> FinishedRun:
     """Starts the run, resumes it, or finds it finished."""
-    config = checked_config(
-        config, {} if data is None else {"data.name": "custom", "data.path": ""}
+    request = checked_config(
+        request, {} if data is None else {"data.name": "custom", "data.path": ""}
     )
-    own_teacher = config.distill.teacher_config and not config.distill.teacher
+    own_teacher = request.distill.teacher_config and not request.distill.teacher
     if own_teacher:
-        config = checked_config(config, {"distill.teacher": _train_teacher(config, workdir, data)})
-    setup = set_up(config, data)
-    config, dataset = setup.config, setup.dataset
-    identity = Identity.of(config, dataset)
+        teacher = _train_teacher(request, workdir, data)
+        request = checked_config(request, {"distill.teacher": teacher})
+    setup = set_up(request, data)
+    config, identity = setup.config, setup.identity
     if hosts.largest(identity.digest != hosts.on_primary(lambda: identity.digest)):
         raise UserError("The hosts were given different configs or data. Give all the same.")
-    folder = RunFolder(workdir or Path("runs", f"{config.name}-{identity.digest}"))
+    folder = RunFolder(workdir or hosts.on_primary(lambda: _default_folder(config, identity)))
     if hosts.on_primary(lambda: _is_finished(folder, identity)):
         logger.info("The run in %s is already finished.", folder.path)
         if hosts.is_primary() and not folder.report_file.exists():
@@ -78,6 +81,34 @@ def run(
     return _outcome(folder, config)
 
 
+def _default_folder(config: ConfigDict, identity: Identity) -> Path:
+    """The folder that holds this run already, or else a new one under `runs/`."""
+    others = {}
+    for folder in _stored_runs(config.origin, Path("runs"), config.name):
+        with contextlib.suppress(UserError):  # A damaged folder holds no run to go on with.
+            stored = folder.read_identity()
+            if not (differences := identity.differences_from(stored)):
+                return folder.path
+            if not folder.result_file.exists() and stored.data_summary == identity.data_summary:
+                others[folder] = differences
+    if others:
+        nearest = min(others, key=lambda folder: len(others[folder]))
+        logger.warning(
+            "This is a new run. %s holds an unfinished one, in which %s. To resume that one, give "
+            "--config=%s.",
+            nearest.path,
+            "; ".join(others[nearest]),
+            nearest.config_file,
+        )
+    return Path("runs", f"{config.name}-{identity.digest}")
+
+
+def _stored_runs(first: AnyPath, parent: Path, name: str) -> list[RunFolder]:
+    """The runs among `first` and the default folders in `parent` of a config of that name."""
+    paths = [first] * bool(first) + sorted(parent.glob(f"{glob.escape(name)}-{'[0-9a-f]' * 8}"))
+    return [folder for folder in map(RunFolder, paths) if folder.identity_file.exists()]
+
+
 def _train_teacher(
     student: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None
 ) -> Path:
@@ -87,7 +118,8 @@ def _train_teacher(
     alone = set_up(checked_config(student, untaught), data)
     check_feasible(alone.config, alone.dataset)
     if student.distill.images:
-        unlabelled_views(student.distill.images, alone.dataset.preprocessing.geometry, student.data)
+        geometry = alone.dataset.preprocessing.geometry
+        Unlabelled.at(student.distill.images, student.data).views(geometry, student.data)
     folder = hosts.on_primary(lambda: _teachers_folder(workdir, alone)) if workdir else None
     shared = {
         name: value
@@ -97,7 +129,7 @@ def _train_teacher(
     # Turning mirroring off says something about the images, which holds for the teacher too.
     if not student.augment.flip:
         shared["augment.flip"] = False
-    recipe = student.distill.teacher_config
+    recipe = hosts.on_primary(lambda: _teachers_config(student, alone))
     teacher = load_config(recipe, shared)
     try:
         load_base(teacher)
@@ -110,12 +142,26 @@ def _train_teacher(
     return run(teacher, folder, data).folder.path
 
 
+def _teachers_config(student: ConfigDict, alone: Setup) -> AnyPath:
+    """A stored student's teacher keeps its stored config, whatever has become of its recipe."""
+    recipe, origin = student.distill.teacher_config, Path(student.origin)
+    if not student.origin or RunFolder(origin).read_config().distill.teacher_config != recipe:
+        return recipe
+    for folder in _stored_runs(origin / TEACHER_FOLDER, origin.parent, name_of_recipe(recipe)):
+        with contextlib.suppress(UserError):  # It is unfinished, or of other classes.
+            taught = checked_config(student, {"distill.teacher": folder.path})
+            teacher = load_teacher(taught, alone.survey.class_names)
+            if teacher and student.distill.digest in (teacher.digest, teacher.former_digest):
+                return folder.config_file
+    return recipe
+
+
 def _teachers_folder(workdir: AnyPath, alone: Setup) -> Path:
     """Refuses a `workdir` that the student could not use afterwards."""
     student = RunFolder(workdir)
     teacher = RunFolder(student.path / TEACHER_FOLDER)
     if not os.path.exists(student.identity_file):  # noqa: PTH110  (`check` explains OS errors)
-        student.check(Identity.of(alone.config, alone.dataset))
+        student.check(alone.identity)
     elif not teacher.identity_file.exists():
         raise UserError(
             f"{student.path} holds a run, but no teacher's run in {TEACHER_FOLDER}/. It is "
@@ -127,8 +173,9 @@ def _teachers_folder(workdir: AnyPath, alone: Setup) -> Path:
 def _describe(setup: Setup) -> None:
     config, dataset, teaching = setup.config, setup.dataset, setup.teaching
     describe(dataset, config.train.balanced, config.data.orientations)
+    log_choices(config)
     if setup.base:
-        how = "frozen, so without augmentation" if config.finetune.freeze else "trained further"
+        how = "frozen" if config.finetune.freeze else "trained further"
         logger.info(
             "The %s trunk, with its fields, comes from %s and is %s.",
             config.model.name,

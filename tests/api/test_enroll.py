@@ -97,7 +97,7 @@ def test_a_picture_under_two_names_or_among_the_strangers_is_named(base, caplog)
     assert "apart: b, one of the strangers." in caplog.text
 
 
-@pytest.mark.parametrize("recipe", ["photos", "photos:small", "photos_tiny", "custom_pretrained"])
+@pytest.mark.parametrize("recipe", ["photos", "photos:small", "photos_tiny"])
 def test_a_model_of_each_recipe_for_photos_can_be_enrolled_into(base, recipe):
     config = mv.load_config(recipe, {"model": base.config.model.to_dict()})
     model = mv.enroll(dataclasses.replace(base.averaged(), config=config), IMAGES, range(35))

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 import multiverse_jax as mv
-from multiverse_jax.config.identity import deciding_fields
-from multiverse_jax.runs import Identity
 from multiverse_jax.training import loop
 from multiverse_jax.training import run as running
 from tests.tiny import at_step, tiny_arrays
@@ -30,7 +28,7 @@ def test_result_describes_the_saved_model(tiny_run):
     assert (result["test_examples"], result["test_error"]) == (21, wrong.mean())
     stem, stack, embedding, head = 27 * 4 + 4, 36 * 4 + 4, 64 * 6 + 6, 6 * 3 + 3
     assert result["num_params"] == stem + stack + embedding + head
-    assert (result["format_version"], result["steps"], len(result["path_errors"])) == (1, 24, 4)
+    assert (result["format_version"], result["steps"], len(result["path_errors"])) == (2, 24, 4)
     assert result["complexity_factor"]["layers"] == 4
     assert 0.5 < result["transfer_all_pairs_accuracy"] <= 1
     assert {"transfer_accuracy", "transfer_joint_bayesian_accuracy", "effective_rank"} < set(result)
@@ -95,7 +93,7 @@ def test_a_changed_config_or_changed_data_is_refused_and_shown(finished, tmp_pat
 
 def test_a_folder_of_other_files_or_of_a_newer_release_is_refused(finished):
     record = json.loads(finished.folder.identity_file.read_text())
-    finished.folder.identity_file.write_text(json.dumps(record | {"format_version": 2}))
+    finished.folder.identity_file.write_text(json.dumps(record | {"format_version": 3}))
     with pytest.raises(mv.UserError, match="Upgrade"):
         finished.train()
     finished.folder.identity_file.unlink()
@@ -155,12 +153,6 @@ def test_a_step_too_large_for_memory_is_refused(new_run, monkeypatch):
     monkeypatch.setattr("multiverse_jax.training.capacity.device_bytes", lambda mesh: 50_000)
     with pytest.raises(mv.UserError, match=r"A training step would take.*train\.batch_size"):
         new_run.train({"train.batch_size": 48, "train.convolution": "reference"})
-
-
-def test_identity_leaves_out_defaults_so_that_new_fields_do_not_change_it():
-    config = mv.make_config({"model.layers": 8, "seed": 0, "train.log_every": 7, "data.path": "x"})
-    assert deciding_fields(config) == {"model.layers": 8}
-    assert Identity({"seed": 1}, "a", "").digest != Identity({"seed": 1}, "b", "").digest
 
 
 def test_importing_loads_no_heavy_library_and_changes_no_setting():

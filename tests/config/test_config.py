@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import multiverse_jax as mv
-from multiverse_jax.config import checked_config
-from multiverse_jax.config.fields import fields_for, flatten
+from multiverse_jax.config import checked_config, flatten
 from multiverse_jax.config.recipes import shipped_recipes
+from multiverse_jax.config.schema import fields_for
 
 PAPERS_RECIPES = [name for name in shipped_recipes() if "tied" in name or "multi" in name]
 
@@ -52,6 +52,9 @@ def test_an_assigned_value_of_another_type_is_read_or_refused(tmp_path):
     config.data.path, config.multiverse.at, config.model.layers = tmp_path, ["stem"], np.int64(3)
     assert (config.data.path, config.multiverse.at) == (str(tmp_path), ("stem",))
     assert json.loads(config.to_json())["model"]["layers"] == 3
+    config.data.image_size, config.train.epochs = "16", "auto"
+    assert (config.data.image_size, config.train.epochs) == (16, "auto")
+    config.train.epochs = 3
     for section, key in ((config.train, "epochs"), (config.model, "maps"), (config, "seed")):
         with pytest.raises(mv.UserError, match=f"{key} must be a whole number"):
             setattr(section, key, "many")
@@ -65,6 +68,10 @@ def test_an_assigned_value_of_another_type_is_read_or_refused(tmp_path):
         ("model.tied", "false", False),
         ("train.weight_decay", "1e-4", 1e-4),
         ("train.steps", "1e3", 1000),
+        ("train.epochs", "Auto", "auto"),
+        ("train.epochs", "0", "auto"),
+        ("data.image_size", "32 X 20", "32x20"),
+        ("data.image_size", "32x32", 32),
         ("multiverse.at", "stem", ("stem",)),
         ("multiverse.at", "stem, head", ("stem", "head")),
         ("multiverse.at", "('stem',\"head\",)", ("stem", "head")),
@@ -89,6 +96,8 @@ def test_values_are_read_as_people_type_them(field, text, value):
         ({"model.tied": "maybe"}, "True or False"),
         ({"train.learning_rate": "nan"}, "above 0"),
         ({"data.validation_fraction": 1}, "below 1"),
+        ({"data.image_size": "32x0"}, "a height and a width"),
+        ({"data.image_size": "3x3x3"}, "a height and a width"),
         ({"data.name": "mnist"}, "tfds:NAME"),
         ({"data.target_classes": "9-3"}, "class names or numbers"),
         ({"multiverse.at": "conv33"}, "are stem, stack, embedding, head"),

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from multiverse_jax.data.findings import describe
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.data.loading import load_labelled
-from multiverse_jax.data.survey import describe
 from multiverse_jax.errors import UserError
 from tests.data.samples import data_config, load_path, sizes_of, write_images
 

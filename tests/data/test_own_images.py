@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from multiverse_jax.data.findings import describe
 from multiverse_jax.data.loading import load_dataset, load_labelled
-from multiverse_jax.data.survey import describe
 from multiverse_jax.errors import UserError
 from tests.data import samples
 from tests.data.samples import data_config

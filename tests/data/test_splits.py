@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from multiverse_jax.data.holding_out import hold_out, hold_out_by_order, hold_out_by_place, subset
+from multiverse_jax.data.splitting import hold_out, hold_out_by_order, hold_out_by_place, subset
 
 NAMES = list("abcdefgh")
 class_sizes = st.lists(st.integers(1, 60), min_size=1, max_size=8)

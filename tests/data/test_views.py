@@ -5,7 +5,7 @@ import pytest
 
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.data.preprocessing import Geometry
-from multiverse_jax.data.views import training_views, unlabelled_views
+from multiverse_jax.data.views import Unlabelled, training_views
 from multiverse_jax.errors import UserError
 from tests.data import samples
 from tests.data.samples import data_config
@@ -20,9 +20,10 @@ def folder(tmp_path):
 
 def test_training_views_are_the_training_rows(folder, caplog):
     config = data_config(folder, skip_damaged=True, image_size=4)
-    train = load_dataset(config).train
+    dataset = load_dataset(config)
+    train = dataset.train
     caplog.clear()
-    images, aspects = training_views(config, None, Geometry(4, 8, 3))
+    images, aspects = training_views(dataset, Geometry(4, 8, 3), config)
     np.testing.assert_array_equal(images[:, :, 2:6], train.images)
     assert aspects.tolist() == [2.0] * len(train)
     assert not caplog.text
@@ -30,17 +31,19 @@ def test_training_views_are_the_training_rows(folder, caplog):
 
 def test_views_of_arrays():
     config, arrays = data_config(train_limit=9), samples.arrays()
-    images, _ = training_views(config, arrays, Geometry(4, 4, 3, crop=0.5))
-    np.testing.assert_array_equal(images, load_dataset(config, arrays).train.images[:, 2:6, 2:6])
+    dataset = load_dataset(config, arrays)
+    images, _ = training_views(dataset, Geometry(4, 4, 3, crop=0.5), config)
+    np.testing.assert_array_equal(images, dataset.train.images[:, 2:6, 2:6])
 
 
 def test_unlabelled_views_keep_their_order_and_digest(folder, tmp_path, caplog):
-    whole, aspects, digest = unlabelled_views(folder, Geometry(4, 8, 3), data_config())
+    here = Unlabelled.at(folder, data_config())
+    whole, aspects = here.views(Geometry(4, 8, 3), data_config())
     assert len(whole) == len(aspects) == 20
     assert "1.png" in caplog.text
-    moved = shutil.move(folder, tmp_path / "moved")
-    square, _, same = unlabelled_views(moved, Geometry(4, 4, 3), data_config())
+    moved = Unlabelled.at(shutil.move(folder, tmp_path / "moved"), data_config())
+    square, _ = moved.views(Geometry(4, 4, 3), data_config())
     np.testing.assert_array_equal(square, whole[:, :, 2:6])
-    assert same == digest
+    assert moved.digest == here.digest
     with pytest.raises(UserError, match="No such file"):
-        unlabelled_views(folder, Geometry(4, 4, 3), data_config())
+        Unlabelled.at(folder, data_config())

@@ -10,7 +10,7 @@ import multiverse_jax as mv
 from multiverse_jax.data import whitening
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.data.preprocessing import Preprocessing
-from multiverse_jax.training.examples import augmented_sheet
+from multiverse_jax.training.feed import augmented_sheet
 from multiverse_jax.training.setup import set_up
 from tests.tiny import tiny_arrays
 

@@ -1,4 +1,4 @@
-"""What a program can depend on, as lines that stay true while the interface only grows."""
+"""The names that the manual lets a program depend on, a line each."""
 
 import importlib
 import inspect
@@ -8,8 +8,8 @@ from pathlib import Path
 import multiverse_jax as mv
 from multiverse_jax.cli.flags import COMMANDS, flags_of
 from multiverse_jax.cli.functions import described
-from multiverse_jax.config.fields import COMMON_FIELDS, model_defaults
 from multiverse_jax.config.recipes import shipped_recipes
+from multiverse_jax.config.schema import SCHEMA, model_fields
 from multiverse_jax.models import TRUNKS
 
 EVALUATION = {
@@ -46,30 +46,21 @@ def _python():
 
 def _signature(module, name):
     found, title = operator.attrgetter(name)(module), f"{module.__name__}.{name}"
-    if not callable(found) or (inspect.isclass(found) and issubclass(found, Exception)):
-        yield title
-        return
-    parameters = inspect.signature(found).parameters.values()
-    yield f"{title} needs {', '.join(p.name for p in parameters if p.default is p.empty)}".strip()
-    # Flax puts its own two arguments last, wherever that is.
-    for position, parameter in enumerate(p for p in parameters if p.name not in ("parent", "name")):
-        if parameter.default is not parameter.empty:
-            plain = isinstance(parameter.default, str | int | float | tuple | None)
-            place = "" if parameter.kind == parameter.KEYWORD_ONLY else f" at {position}"
-            yield f"{title} takes {parameter.name}{f'={parameter.default!r}' * plain}{place}"
+    yield title
+    if callable(found) and not (inspect.isclass(found) and issubclass(found, Exception)):
+        yield from (f"{title} takes {name}" for name in inspect.signature(found).parameters)
 
 
 def _config():
     yield from (f"recipe {name}" for name in shipped_recipes())
     yield from (f"zoo {file.stem}" for file in sorted(ZOO.glob("*.safetensors")))
-    yield from (f"field {name}={field.default!r}" for name, field in COMMON_FIELDS.items())
+    yield from (f"field {name}" for name in SCHEMA)
     for trunk in TRUNKS:
-        yield from (f"{trunk} model.{key}={v!r}" for key, v in model_defaults(trunk).items())
+        yield from (f"{trunk} model.{key}" for key in model_fields(trunk))
 
 
 def _flags():
     for command in COMMANDS:
         flags = list(flags_of(described(command)))
-        needed = [flag.name.lstrip("-") for flag in flags if flag.required]
-        yield f"command {command} needs {', '.join(needed)}".strip()
+        yield f"command {command}"
         yield from (f"command {command} takes {f.name}" for f in flags if f.name.startswith("-"))

@@ -1,5 +1,6 @@
 """Programs, run folders and model files of every release keep working."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -9,14 +10,19 @@ import numpy as np
 import pytest
 
 import multiverse_jax as mv
+from multiverse_jax import migrations
 from multiverse_jax.cli.main import main
+from multiverse_jax.config import flatten
+from multiverse_jax.config.schema import SCHEMA, fields_for
+from multiverse_jax.models import TRUNKS
 from multiverse_jax.runs import RunFolder
 from tests.released.interface import interface
 from tests.tiny import at_step
 
 RELEASES = ["0.1.0", "0.2.0"]
 with_enrolment = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
-REQUIRED = r"command (\w+) needs(.*)"
+# CHANGELOG.md gives the upgrade step for each.
+REMOVED = {"recipe custom_pretrained"}
 
 
 @pytest.fixture(params=RELEASES)
@@ -31,18 +37,10 @@ def assert_gives_the_recorded_outputs(model, tolerance):
     np.testing.assert_allclose(model.embed(images), outputs["embed"], atol=tolerance)
 
 
-def required_flags(lines):
-    matches = filter(None, (re.match(REQUIRED, line) for line in lines))
-    return {match[1]: re.findall(r"\w+", match[2]) for match in matches}
-
-
-def test_no_name_argument_default_or_flag_is_lost(release):
-    then, now = Path("interface.txt").read_text().splitlines(), interface()
-    needed, needs = required_flags(then), required_flags(now)
-    assert {line for line in then if not re.match(REQUIRED, line)} - set(now) == set()
-    # A flag that was required may become optional, which breaks no call.
-    for command, flags in needed.items():
-        assert needs[command] == [flag for flag in flags if flag in needs[command]], command
+def test_no_name_or_flag_is_lost(release):
+    # Older records also have defaults, positions and required arguments, which may change.
+    then = re.sub(r"(=| at \d| needs).*", "", Path("interface.txt").read_text())
+    assert set(then.splitlines()) - set(interface()) <= REMOVED
 
 
 def test_a_model_file_opens_whole(release):
@@ -84,3 +82,42 @@ def test_a_stopped_run_goes_on_from_where_it_was(release, monkeypatch):
     assert_gives_the_recorded_outputs(model, 1e-3)
     found, recorded = (RunFolder(name).read_metrics() for name in ("stopped", "finished"))
     assert found == [pytest.approx(record, abs=1e-3) for record in recorded]
+
+
+def test_a_stored_run_does_not_notice_that_defaults_have_changed(release, monkeypatch, capsys):
+    # Neither record has `data.whiten`, and both leave all three out of the run's identity.
+    changed = {"train.learning_rate": 0.01, "data.whiten": True, "augment.mixup": 0.2}
+    for name, default in changed.items():
+        monkeypatch.setitem(SCHEMA, name, dataclasses.replace(SCHEMA[name], default=default))
+    stored = flatten(json.loads(Path("stopped/config.json").read_text()))
+    recipe = mv.make_config({name: v for name, v in stored.items() if name not in changed})
+    with pytest.raises(mv.UserError, match=r"rate was 0.128, now 0.01(?s:.*)--config=stopped"):
+        mv.train(recipe, "stopped")
+    at_step(monkeypatch, 7, lambda: pytest.fail("Only six steps were left."))
+    assert main(["train", "--config=stopped/config.json"]) == 0
+    assert_gives_the_recorded_outputs(mv.load("stopped"), 1e-3)
+    assert not mv.load("finished").config.data.whiten
+
+
+@with_enrolment
+def test_a_file_of_embeddings_still_tells_its_model_from_another(release):
+    deeper = mv.load("finished/model.safetensors").with_layers(3)
+    with pytest.raises(mv.UserError, match="another model"):
+        mv.search(deeper, np.load("tiny.npz")["x_test"][:1], "gallery.npz")
+
+
+@pytest.mark.parametrize("run", ["tuned", "student"])
+def test_a_stopped_run_knows_its_starting_model_or_teacher_again(run, tmp_path, monkeypatch):
+    """The student's teacher was trained first, by a recipe that is gone."""
+    records = Path(__file__).parent
+    monkeypatch.chdir(shutil.copytree(records / "0.2.0-from-models", tmp_path / "release"))
+    shutil.copy(records / "0.2.0" / "tiny.npz", ".")
+    at_step(monkeypatch, 8, lambda: pytest.fail("At most seven steps were left."))
+    found = mv.train(f"{run}/config.json").predict(np.load("tiny.npz")["x_test"])
+    np.testing.assert_allclose(found, np.load("outputs.npz")[run], atol=1e-3)
+    assert RunFolder(run).result_file.exists()
+
+
+@pytest.mark.parametrize("trunk", TRUNKS)
+def test_every_field_has_a_value_for_the_runs_that_were_stored_without_it(trunk):
+    assert migrations.config({"model.name": trunk}).keys() == fields_for(trunk).keys()

@@ -4,8 +4,7 @@ import numpy as np
 
 import multiverse_jax as mv
 from multiverse_jax.config import checked_config
-from multiverse_jax.config.identity import deciding_fields
-from multiverse_jax.runs import Identity
+from multiverse_jax.runs import Identity, deciding_fields
 from multiverse_jax.storage import write_json
 from multiverse_jax.studies.catalogue import STUDIES
 from multiverse_jax.studies.sizing import Shape, Sizer

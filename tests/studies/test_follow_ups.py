@@ -17,6 +17,7 @@ from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.request import StudyRequest
 from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.pooling import pool_seeds
+from multiverse_jax.sweeps.request import StoredTrials
 from multiverse_jax.sweeps.running import run_sweep
 from tests.inference.random_models import random_model
 
@@ -75,7 +76,10 @@ def sweep(tmp_path, monkeypatch):
     monkeypatch.setattr(controls, "_after_pca", lambda *_, dimensions: result_of(dimensions / 100))
 
     def run(study, world, seeds=(0, 1), **settings):
-        folder, request = SweepFolder(tmp_path / "sweep"), StudyRequest()
+        folder, request = (
+            SweepFolder(tmp_path / "sweep"),
+            StudyRequest(StoredTrials(SweepFolder("absent"))),
+        )
         base = mv.load_config(
             "digits", SMALL | {"train.weight_decay": 5e-4, "train.epochs": EPOCHS} | settings
         )

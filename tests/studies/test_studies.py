@@ -10,6 +10,7 @@ from multiverse_jax.studies.claims import NEGATIVE, Claim, is_near_chance, withi
 from multiverse_jax.studies.report import write_sweep_report
 from multiverse_jax.studies.request import StudyRequest
 from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.request import StoredTrials
 from tests.studies.made_up import eigen_world, littwin_wolf_world, made_up_sweep
 
 PAPERS = [
@@ -64,7 +65,10 @@ def test_equal_errors_resolve_nothing(tmp_path, error):
 
 
 def test_a_study_is_repeated_and_labelled_for_a_field_that_its_base_does_not_use(tmp_path):
-    request, folder = StudyRequest(), SweepFolder(tmp_path / "sweep")
+    request, folder = (
+        StudyRequest(StoredTrials(SweepFolder("absent"))),
+        SweepFolder(tmp_path / "sweep"),
+    )
     varied = {"multiverse.penalty": [0.001, 1.0], "seed": [0]}
     request.add_studies(mv.load_config("digits:small"), ["rank"], "laptop", varied)
     with folder.claim(request.configs, request.studies):
@@ -145,7 +149,7 @@ def test_transfer_tells_undertraining_from_copies_and_judges_on_all_pairs(tmp_pa
 
 
 def test_studies_share_their_trials():
-    request, base = StudyRequest(), mv.load_config("digits")
+    request, base = StudyRequest(StoredTrials(SweepFolder("absent"))), mv.load_config("digits")
     request.add_studies(base, ["grid", "layers", "parameters"], "laptop", {"seed": [0]})
     assert [len(set(names)) for names in request.studies.values()] == [14, 14, 12]
     assert len(request.configs) == 14

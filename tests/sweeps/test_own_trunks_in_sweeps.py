@@ -8,6 +8,7 @@ import pytest
 import multiverse_jax as mv
 from multiverse_jax.studies.request import StudyRequest
 from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.request import StoredTrials
 from tests.own_trunks import LinenNet, NNXNet
 from tests.sweeps.executors import read_results, train_here
 
@@ -82,7 +83,10 @@ def test_a_class_that_only_this_process_has_is_refused(tmp_path, monkeypatch, ho
 
 
 def test_studies_put_no_copies_inside_the_trunk():
-    request, config = StudyRequest(), config_of(LinenNet, **TARGET)
+    request, config = (
+        StudyRequest(StoredTrials(SweepFolder("absent"))),
+        config_of(LinenNet, **TARGET),
+    )
     request.add_studies(config, ["transfer"], "laptop", {"seed": [0]})
     places = {each.multiverse.at for each in request.configs.values()}
     assert places == {("head",), ("embedding", "head")}

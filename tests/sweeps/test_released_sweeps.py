@@ -4,13 +4,17 @@ multiverse-jax sweep --config=tiny.json --workdir=plain --vary=model.maps=2,4
 multiverse-jax sweep --config=tiny.json --workdir=study --study=noise --vary=seed=0
 """
 
+import dataclasses
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import multiverse_jax as mv
+from multiverse_jax.config.schema import SCHEMA
 from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.request import Request, StoredTrials, product
 from tests.sweeps.executors import read_results, train_here
 
 RELEASED = Path(__file__).with_name("made_by_0.1.0")
@@ -50,3 +54,24 @@ def test_a_study_takes_another_seed_as_the_same_study(tmp_path, monkeypatch):
     assert len(result.failed) == len(asked) >= len(old)
     errors = {t.values["multiverse.copies"]: t.result["noise"] for t in folder.trials() if t.result}
     assert result.claims[0]["samples"] == pytest.approx([100 * (errors[2]["16"] - errors[1]["16"])])
+
+
+def test_a_trials_config_extends_its_sweep_after_a_default_has_changed(
+    tmp_path, monkeypatch, caplog
+):
+    folder = copy_of("plain", tmp_path)
+    # This one had not started when the sweep was stopped.
+    shutil.rmtree(folder.run_folder("6a0a54c9").path)
+    changed = dataclasses.replace(SCHEMA["train.average"], default=0.9)
+    monkeypatch.setitem(SCHEMA, "train.average", changed)
+    monkeypatch.setattr("multiverse_jax.api.sweeping.estimate_seconds", len)
+    vary = {"model.maps": [2, 4, 5]}
+
+    assert mv.sweep(CONFIG, folder.path, vary, dry_run=True)["to_run"] == 3
+    assert "train.average was 0.0, now 0.9" in caplog.text
+    (stored,) = re.findall(r"--config=(\S+)\.$", caplog.text, re.MULTILINE)
+
+    request = Request(StoredTrials(folder))
+    names = request.add(mv.load_config(stored), product(vary))
+    assert set(names[:2]) == {"1ced44eb", "6a0a54c9"}
+    assert request.pending(folder) == ["6a0a54c9", names[2]]

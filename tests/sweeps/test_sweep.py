@@ -17,7 +17,7 @@ from multiverse_jax.storage import write_json
 from multiverse_jax.sweeps import local, slurm
 from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.report import write_results
-from multiverse_jax.sweeps.request import Request
+from multiverse_jax.sweeps.request import Request, StoredTrials
 from tests.sweeps.executors import read_results, train_here
 
 NO_SIGNALS = ("SIGUSR2", "SIGPIPE", "SIGHUP")
@@ -130,7 +130,7 @@ def test_when_time_is_up_the_trial_saves_and_the_sweep_succeeds(folder, command,
 
 @pytest.mark.slow
 def test_a_preempted_job_saves_and_resumes(config_file, folder):
-    request = Request()
+    request = Request(StoredTrials(SweepFolder("absent")))
     (name,) = request.add(mv.load_config(config_file), [{"train.steps": 1000}])
     metrics, preempted = folder.run_folder(name).metrics_file, []
     sleep = time.sleep
@@ -301,9 +301,10 @@ def test_choosing_and_costing_trials_leaves_the_accelerator_to_them():
     code = """
 import multiverse_jax as mv
 from multiverse_jax.exporting.estimating import deployment_costs
-from multiverse_jax.sweeps.request import Request
+from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.request import Request, StoredTrials
 trials = [{}, {"multiverse.copies": 2}, {"finetune.model": "svhn_compact"}]
-request = Request()
+request = Request(StoredTrials(SweepFolder("absent")))
 print(len(request.add(mv.load_config("custom", {"data.name": "digits"}), trials)))
 for setup in request.setups.values():
     deployment_costs(setup.config, setup.dataset.preprocessing, setup.dataset.class_names)

@@ -14,7 +14,7 @@ from multiverse_jax.data.copies import are_copies
 from multiverse_jax.sweeps.folder import Trial, varied_fields
 from multiverse_jax.training import distilling
 from multiverse_jax.training.compiled import check_feasible
-from multiverse_jax.training.examples import training_examples
+from multiverse_jax.training.feed import training_examples
 from multiverse_jax.training.setup import set_up
 from tests.tiny import SETTINGS, interrupt, tiny_arrays
 

@@ -11,7 +11,7 @@ import multiverse_jax as mv
 from multiverse_jax.inference.model import write_model
 from multiverse_jax.training import finetuning
 from multiverse_jax.training.compiled import compile_run
-from multiverse_jax.training.first_head import fitted_head
+from multiverse_jax.training.finetuning import fitted_head
 from multiverse_jax.training.setup import set_up
 from tests.tiny import tiny_arrays
 

@@ -14,7 +14,7 @@ from multiverse_jax.training import cluster
 
 DIE_AT_STEP_16 = """
 import os, signal
-from multiverse_jax.training.progress import Progress
+from multiverse_jax.training.checkpoints import Progress
 count = Progress.count
 def dying(self, metrics):
     os.kill(os.getpid(), signal.SIGKILL) if self.step == 16 else count(self, metrics)

@@ -12,7 +12,7 @@ from flax import nnx
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
-from multiverse_jax.config.fields import flatten
+from multiverse_jax.config import flatten
 from multiverse_jax.devices import batch_mesh
 from multiverse_jax.inference.model import write_model
 from multiverse_jax.runs import RunFolder
@@ -107,6 +107,23 @@ def test_two_devices_take_the_step_of_one_and_dropout_is_drawn_anew(trunk):
         return model.apply(start.variables, FLOATS, True, **options)[0]
 
     assert not np.allclose(features(jax.random.key(0)), features(jax.random.key(1)))
+
+
+def test_a_stopped_run_refuses_a_trunk_that_was_edited(new_run):
+    def define(activation):
+        class Local(nn.Module):
+            @nn.compact
+            def __call__(self, images, train):
+                return activation(nn.Dense(8)(images.reshape(len(images), -1)))
+
+        return own(Local)
+
+    interrupt(new_run, 7, define(nn.relu))
+    before = new_run.contents()
+    with pytest.raises(mv.UserError, match=r"has changed since.*other features"):
+        new_run.train(define(nn.tanh))
+    assert new_run.contents() == before
+    assert new_run.train(define(nn.relu)).result["steps"] == 24
 
 
 def test_a_class_that_cannot_be_imported_trains_and_a_changed_one_is_noticed(tmp_path):

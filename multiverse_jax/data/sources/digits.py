@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from multiverse_jax.data.holding_out import hold_out
 from multiverse_jax.data.sources.source import Listing, Part, Source
+from multiverse_jax.data.splitting import hold_out
 
 _TEST_FRACTION = 0.2
 _WHITE = 16
