@@ -101,6 +101,7 @@ def test_a_folder_of_other_files_or_of_a_newer_release_is_refused(finished):
         finished.train()
 
 
+@pytest.mark.slow
 def test_a_second_process_in_the_folder_is_refused(tiny_run, new_run, monkeypatch):
     outcome = []
 
