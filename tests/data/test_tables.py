@@ -9,6 +9,7 @@ from PIL import Image
 
 from multiverse_jax.data import text_files
 from multiverse_jax.data.loading import load_labelled
+from multiverse_jax.data.sources.tables import files
 from multiverse_jax.errors import UserError
 from tests.data.samples import data_config, load_path, sizes_of, write_images
 
@@ -217,3 +218,14 @@ def test_a_broken_line_of_json_is_named(folder):
     (folder / "metadata.jsonl").write_text('{"file_name": "0.png"}\n\n{"file_name": ')
     with pytest.raises(UserError, match="Line 3 of"):
         load_path(folder / "metadata.jsonl")
+
+
+def test_ends_of_paths_are_matched_in_one_pass_over_the_files(tmp_path, monkeypatch):
+    count, compared = 60, []
+    write_images(tmp_path, [f"pics/{n}/image.png" for n in range(count)])
+    monkeypatch.setattr(files, "composed", lambda text: compared.append(text) or text)
+    found, _ = files.FileFinder(tmp_path).files(
+        [f"{n}/image" for n in range(count)], [None] * count
+    )
+    assert found == [str(tmp_path / f"pics/{n}/image.png") for n in range(count)]
+    assert len(compared) <= 3 * count

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from multiverse_jax.data.image_files import NOT_IMAGES, UNREADABLE, LeftOut, walk
 from multiverse_jax.data.sources.named_files import (
+    Entry,
     class_name,
+    composed,
     files_source,
     missing_label_doubts,
-    refuse_merged_folders,
 )
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source, split_in, words_of
-from multiverse_jax.data.sources.tables import read_entries, tables_source
+from multiverse_jax.data.sources.tables import tables_source, understand
 from multiverse_jax.data.sources.tables.cells import NoLabelsError
 from multiverse_jax.errors import UserError, listed, printable
 
@@ -26,10 +27,6 @@ from multiverse_jax.errors import UserError, listed, printable
 _KINDS_OF_FILE = frozenset({"images", "imgs", "img", "jpeg", "jpegimages", "jpg", "masks"})
 _TABLE_SUFFIXES = (".csv", ".tsv", "metadata.jsonl")
 _REMEDY = "Put the images in a folder for each class, or give a table of their labels."
-# Split, then the name of a class as it is stored, to that class's folders.
-ClassFolders = Mapping[str, Mapping[str, list["Folder"]]]
-# A split, the names of the class folders that lead to one of its folders, and that folder.
-_Start = tuple[str, tuple[str, ...], "Folder"]
 # Some sets have a table for every image.
 _TABLES_TRIED = 10
 # Predictions and noisy labels agree with the folders more than this, and unrelated groups less.
@@ -60,13 +57,17 @@ class Folder:
         return {name: Folder(start + name, images) for name, images in groups.items()}
 
     @property
-    def loose(self) -> int:
-        """How many of the images are in no folder of it."""
-        return len(self.images) - sum(len(folder.images) for folder in self.folders.values())
+    def loose(self) -> list[str]:
+        """The images that are in no folder of it."""
+        return [image for image in self.images if not self.depth_of(image)]
 
     @property
     def lone(self) -> "Folder | None":
         return next(iter(self.folders.values())) if len(self.folders) == 1 else None
+
+    def is_wrapping(self, depth: int) -> bool:
+        """Whether it holds only folders, and these go deep enough to be the classes."""
+        return not self.loose and max(map(self.depth_of, self.images)) >= depth
 
     def depth_of(self, image: str) -> int:
         return image.count(os.sep, len(self.path.rstrip(os.sep)) + 1)
@@ -82,71 +83,10 @@ class Folder:
         }
 
 
-def names_a_kind_of_file(name: str) -> bool:
-    """
-    >>> [names_a_kind_of_file(name) for name in ("JPEGImages", "images_001", "cat images")]
-    [True, True, False]
-    """
-    words = words_of(name)
-    return bool(words) and _KINDS_OF_FILE.issuperset(words)
-
-
-def unwrapped(folder: Folder, depth: int) -> Folder:
-    """Steps into the lone folders that unpacking leaves, as in lfw/lfw or train/train."""
-    inner = folder.lone
-    if not inner or inner.loose or max(map(inner.depth_of, inner.images)) < depth:
-        return folder
-    return folder if inner.name.lower() in SPLIT_SPELLINGS else unwrapped(inner, depth)
-
-
-def split_folders(top: Folder, depth: int) -> dict[str, Folder]:
-    """For each split, the folder that holds its class folders. Empty if `top` has no splits."""
-    # Without folders inside, "train" is a class that happens to be called so.
-    nested = [folder for folder in top.folders.values() if folder.folders]
-    found = [folder for folder in nested if folder.name.lower() in SPLIT_SPELLINGS]
-    if "train" not in {split_in(folder.name) for folder in found} and look_like_splits(top):
-        found = [folder for folder in nested if split_in(folder.name)]
-    splits: dict[str, Folder] = {}
-    for folder in found:
-        if (twin := splits.setdefault(str(split_in(folder.name)), folder)) is not folder:
-            raise UserError(f"{twin.path} and {folder.path} name the same split. Keep one.")
-    if len(found) == 1 and _is_a_class(found[0], top, depth):
-        return {}
-    classes = {name for folder in found if not folder.lone for name in folder.folders}
-    return {split: _inside(folder, classes, depth) for split, folder in splits.items()}
-
-
-def look_like_splits(top: Folder) -> bool:
-    """Whether most folders have a split's name among their words, as "seg_train" has."""
-    splits = [split for name in top.folders if (split := split_in(name))]
-    return "train" in splits and len(set(splits)) > 1 and 2 * len(splits) > len(top.folders)
-
-
-def _is_a_class(only: Folder, top: Folder, depth: int) -> bool:
-    """A single "train" may have folders of its own and still be a class, like its neighbours."""
-    neighbours = [name for name, f in top.folders.items() if f.loose and f is not only]
-    neighbours = [name for name in neighbours if name.lower() not in SPLIT_SPELLINGS]
-    if not neighbours:
-        return False
-    if only.loose or (only.lone and not only.lone.folders):
-        return True
-    if len([name for name in neighbours if not split_in(name)]) > 1 and depth != 1:
-        raise UserError(
-            f"{only.path} could be a split, or a class beside {listed(neighbours, 2)}. If it is a "
-            "class, add --config.data.class_depth=1. If it is a split, give it as the path."
-        )
-    return len(neighbours) > 1 and depth == 1
-
-
-def _inside(split: Folder, classes: set[str], depth: int) -> Folder:
-    """A split's lone folder is a class if another split has it among several, or if it is flat."""
-    inner = split.lone
-    if not inner or inner.name in classes:
-        return split
-    # So test/test/1.jpg and val/images/1.jpg are in no class.
-    repeats = inner.name == split.name or names_a_kind_of_file(inner.name)
-    wraps = not inner.loose and max(map(inner.depth_of, inner.images)) >= depth
-    return _inside(inner, classes, depth) if repeats or wraps else split
+# Split, then the name of a class as it is stored, to that class's folders.
+_Classes = Mapping[str, Mapping[str, list[Folder]]]
+# A split, the names of the class folders that lead to one of its folders, and that folder.
+_Start = tuple[str, tuple[str, ...], Folder]
 
 
 def folder_source(given: Path, hints: Hints, root: Path) -> Source:
@@ -169,37 +109,38 @@ def folder_source(given: Path, hints: Hints, root: Path) -> Source:
         with contextlib.suppress(*([] if hints.binding else [NoLabelsError])):
             return from_tables(dataclasses.replace(hints, binding=True))
 
-    top = unwrapped(whole, hints.class_depth)
-    splits = split_folders(top, hints.class_depth)
-    classes, reading = class_folders(top, splits, hints)
-    doubt = "" if hints.class_depth else why_not_classes(top, splits, classes)
-    why_no_table = ""
-    if tables and (doubt or all(len(own) < 2 for own in classes.values())):
+    top = _unwrapped(whole, hints.class_depth)
+    splits = _split_folders(top, hints.class_depth)
+    classes, reading = _class_folders(top, splits, hints)
+    if not hints.class_depth and (doubt := _why_not_classes(top, splits, classes)):
+        remedy = f"{_REMEDY} If these folders are the classes, add --config.data.class_depth=1."
         try:
             return from_tables(hints)
         except NoLabelsError as error:
-            if not doubt:
-                raise
-            why_no_table = f"\n{error}"
-    if doubt:
-        raise UserError(
-            f"{printable(doubt)}. {_REMEDY} "
-            f"If these folders are the classes, add --config.data.class_depth=1.{why_no_table}"
-        )
+            why_no_table = f"\n{error}" if tables else ""
+            raise UserError(f"{printable(doubt)}. {remedy}{why_no_table}") from None
+    if tables and all(len(own) < 2 for own in classes.values()):
+        return from_tables(hints)
     if not classes:
         has = f" It has {listed(others, 2)}." if others else ""
         raise UserError(
             f"{given} has no class folders with images in a supported format.{has} {_REMEDY}"
         )
 
-    refuse_merged_folders(classes, given)
-    classes, masks = (classes, []) if hints.class_depth == 1 else without_masks(classes)
-    files = _files(classes)
-    if hints.binding and not hints.for_folders and "train" in files:
-        refuse_rival_tables(files["train"], tables, given)
+    _refuse_merged_names(classes, given)
+    classes, masks = (classes, []) if hints.class_depth == 1 else _without_masks(classes)
+    entries = [
+        Entry(split, label, image)
+        for split, own in classes.items()
+        for label, folders in zip(map(class_name, own), own.values(), strict=True)
+        for folder in folders
+        for image in folder.images
+    ]
+    if hints.binding and not hints.for_folders:
+        _refuse_rival_tables([entry for entry in entries if entry.split == "train"], tables, given)
     logger.info("Reading %s: %s.", printable(str(given)), printable(reading))
-    warn_of_other_depths(classes, hints)
-    source = files_source(files, given, root)
+    _warn_of_other_depths(classes, hints)
+    source = files_source(entries, given, root)
     for finding in missing_label_doubts(source.listing.class_names, given):
         logger.warning("%s.", finding)
     left_out["the masks of the images beside them"] = masks
@@ -215,46 +156,62 @@ def has_split_folders(folder: Path) -> bool:
     return any(inner.name.lower() in SPLIT_SPELLINGS for inner in folder.glob("*/"))
 
 
-def _files(classes: ClassFolders) -> Mapping[str, Mapping[str, list[str]]]:
-    files: dict[str, dict[str, list[str]]] = {split: {} for split in classes}
-    for split, own in classes.items():
-        for name, folders in own.items():
-            images = (image for folder in folders for image in folder.images)
-            files[split].setdefault(class_name(name), []).extend(images)
-    return files
+def _unwrapped(folder: Folder, depth: int) -> Folder:
+    """Steps into the lone folders that unpacking leaves, as in lfw/lfw."""
+    inner = folder.lone
+    if inner and inner.is_wrapping(depth) and inner.name.lower() not in SPLIT_SPELLINGS:
+        return _unwrapped(inner, depth)
+    return folder
 
 
-def _unused(whole: Folder, source: Source) -> list[str]:
-    """The images that are not in `source`. A folder stands for all of its own."""
-    parts = source.listing.parts.values()
-    used = {os.path.normpath(str(image)) for part in parts for image in part.images}
-    unused = {image for image in whole.images if os.path.normpath(image) not in used}
+def _split_folders(top: Folder, depth: int) -> dict[str, Folder]:
+    """For each split, the folder that holds its class folders. Empty if `top` has no splits."""
+    # Without folders inside, "train" is a class that happens to be called so.
+    nested = [folder for folder in top.folders.values() if folder.folders]
+    found = [folder for folder in nested if folder.name.lower() in SPLIT_SPELLINGS]
+    if "train" not in {split_in(folder.name) for folder in found} and _look_like_splits(top):
+        found = [folder for folder in nested if split_in(folder.name)]
+    splits: dict[str, Folder] = {}
+    for folder in found:
+        if (twin := splits.setdefault(str(split_in(folder.name)), folder)) is not folder:
+            raise UserError(f"{twin.path} and {folder.path} name the same split. Keep one.")
+    if len(found) == 1 and _is_a_class(found[0], top, depth):
+        return {}
+    classes = {name for folder in found if not folder.lone for name in folder.folders}
 
-    def within(folder: Folder) -> list[str]:
-        if unused.isdisjoint(folder.images):
-            return []
-        if unused.issuperset(folder.images):
-            return [folder.path]
-        loose = [image for image in folder.images if image in unused and not folder.depth_of(image)]
-        return [path for inner in folder.folders.values() for path in within(inner)] + loose
+    def inside(split: Folder) -> Folder:
+        """A lone folder is a class if another split has it among several, or if it is flat."""
+        inner = split.lone
+        if not inner or inner.name in classes:
+            return split
+        # So test/test/1.jpg and val/images/1.jpg are in no class.
+        repeats = inner.name == split.name or _names_a_kind_of_file(inner.name)
+        return inside(inner) if repeats or inner.is_wrapping(depth) else split
 
-    return within(whole)
-
-
-def _empty_folders(holders: Iterable[Folder], left_out: LeftOut) -> list[str]:
-    """Those that stand where a class or a split could, unless they are left out already."""
-    named = {path for paths in left_out.values() for path in paths}
-    return [
-        str(inner)
-        for holder in holders
-        for inner in sorted(Path(holder.path).glob("[!._@$#]*/"))
-        if inner.name not in holder.folders and str(inner) not in named
-    ]
+    return {split: inside(folder) for split, folder in splits.items()}
 
 
-def class_folders(
-    top: Folder, splits: Mapping[str, Folder], hints: Hints
-) -> tuple[ClassFolders, str]:
+def _look_like_splits(top: Folder) -> bool:
+    """Whether most folders have a split's name among their words, as "seg_train" has."""
+    splits = [split for name in top.folders if (split := split_in(name))]
+    return "train" in splits and len(set(splits)) > 1 and 2 * len(splits) > len(top.folders)
+
+
+def _is_a_class(only: Folder, top: Folder, depth: int) -> bool:
+    """A single "train" may have folders of its own and still be a class, like its neighbours."""
+    neighbours = [name for name, f in top.folders.items() if f.loose and f is not only]
+    neighbours = [name for name in neighbours if name.lower() not in SPLIT_SPELLINGS]
+    if neighbours and (only.loose or (only.lone and not only.lone.folders)):
+        return True
+    if len([name for name in neighbours if not split_in(name)]) > 1 and depth != 1:
+        raise UserError(
+            f"{only.path} could be a split, or a class beside {listed(neighbours, 2)}. If it is a "
+            "class, add --config.data.class_depth=1. If it is a split, give it as the path."
+        )
+    return len(neighbours) > 1 and depth == 1
+
+
+def _class_folders(top: Folder, splits: Mapping[str, Folder], hints: Hints) -> tuple[_Classes, str]:
     """The folders of each split's classes, and that reading in words."""
     starts: list[_Start] = [(split, (), folder) for split, folder in splits.items()]
     inside = [] if splits else _splits_inside_classes(top)
@@ -286,27 +243,70 @@ def class_folders(
     return classes, f"the folders {where} {top.path} are the classes, and {rest}"
 
 
-def why_not_classes(top: Folder, splits: Mapping[str, Folder], classes: ClassFolders) -> str:
+def _splits_inside_classes(top: Folder) -> list[_Start]:
+    """If every class is laid out as cat/train and cat/test."""
+    starts: list[_Start] = [
+        (SPLIT_SPELLINGS[name.lower()], (label,), folder)
+        for (label, name), folder in top.at_depth(2).items()
+        if name.lower() in SPLIT_SPELLINGS
+    ]
+    trained = {above for split, above, _ in starts if split == "train"}
+    return starts if len(starts) > len(trained) == len(top.folders) else []
+
+
+def _why_not_classes(top: Folder, splits: Mapping[str, Folder], classes: _Classes) -> str:
     """A reason to think that the folders stand for something else, if there is one."""
-    if not splits and look_like_splits(top):
+    if not splits and _look_like_splits(top):
         return f"The folders {listed(list(top.folders))} in {top.path} look like splits"
     for own in classes.values():
         # Such as skin_images_1 and skin_images_2.
         volumes = len({tuple(words_of(name)) for name in own}) == 1 and len(own) > 1
         for name, (folder, *_) in own.items():
-            if names_a_kind_of_file(name) or (volumes and "images" in words_of(name)):
+            if _names_a_kind_of_file(name) or (volumes and "images" in words_of(name)):
                 return f"{folder.path} is named for its files, and not for a class"
             if folder.name == top.name and folder.folders.keys() & own.keys() - {name}:
                 return f"{folder.path} looks like a second copy of the data, and not a class"
     return ""
 
 
-def without_masks(classes: ClassFolders) -> tuple[ClassFolders, list[str]]:
+def _names_a_kind_of_file(name: str) -> bool:
+    """
+    >>> [_names_a_kind_of_file(name) for name in ("JPEGImages", "images_001", "cat images")]
+    [True, True, False]
+    """
+    words = words_of(name)
+    return bool(words) and _KINDS_OF_FILE.issuperset(words)
+
+
+def _refuse_merged_names(folders: _Classes, name: Path) -> None:
+    """No two names of folders may become one `class_name`."""
+    spellings = collections.defaultdict(set)
+    for own in folders.values():
+        for folder in own:
+            spellings[class_name(folder)].add(composed(folder.strip()))
+    garbled = {label: found for label, found in spellings.items() if found != {label}}
+    if garbled:
+        shown = listed(sorted(repr(os.fsencode(f))[1:] for fs in garbled.values() for f in fs))
+        finding = f"The names of the folders {shown} in {name} are not UTF-8"
+        if any(len(found) > 1 for found in garbled.values()):
+            raise UserError(f"{finding}, so they cannot be told apart. Rename them.")
+        logger.warning("%s, so the names of their classes are garbled.", finding)
+    for own in folders.values():
+        seen: dict[str, str] = {}
+        for folder in map(composed, own):
+            if (twin := seen.setdefault(folder.strip(), folder)) != folder:
+                raise UserError(
+                    f"The folders {twin!r} and {folder!r} in {name} differ only in the spaces "
+                    "around their names. Join them, or rename one."
+                )
+
+
+def _without_masks(classes: _Classes) -> tuple[_Classes, list[str]]:
     """Where a class has cat/images and cat/masks. Also gives the folders that were left out."""
     left_out: list[str] = []
 
     def pictures(folder: Folder) -> Folder:
-        kinds = [inner for name, inner in folder.folders.items() if names_a_kind_of_file(name)]
+        kinds = [inner for name, inner in folder.folders.items() if _names_a_kind_of_file(name)]
         masks = [inner for inner in kinds if "masks" in words_of(inner.name)]
         if len(masks) in (0, len(kinds)):
             return folder
@@ -321,7 +321,47 @@ def without_masks(classes: ClassFolders) -> tuple[ClassFolders, list[str]]:
     return kept, left_out
 
 
-def warn_of_other_depths(classes: ClassFolders, hints: Hints) -> None:
+def _refuse_rival_tables(training: Sequence[Entry], tables: Sequence[str], top: Path) -> None:
+    """Refuses class folders that a table contradicts, as when they only spread the files out.
+
+    Any table counts against folders that are merely numbered, and a training table against any.
+    """
+    names = sorted({entry.label for entry in training})
+    numbered = len({tuple(words_of(name)) for name in names}) == 1 or all(
+        re.fullmatch(r"[0-9a-f]{1,2}", name) for name in names
+    )
+    rivals = [t for t in map(Path, tables) if numbered or split_in(t.stem) == "train"]
+    for table in sorted(rivals, key=lambda table: len(table.parts))[:_TABLES_TRIED]:
+        try:
+            reading = understand(table, top, None, Hints())
+        except UserError:
+            continue
+        labels = {entry.file: entry.label for entry in reading.entries}
+        pairs = collections.Counter(
+            (entry.label, labels[file])
+            for entry in training
+            if (file := os.path.normpath(entry.file)) in labels
+        )
+        if 2 * pairs.total() > len(training) and not _agree(pairs):
+            heading = reading.label_heading
+            column = f"label_column={heading!r}" if heading else "image_folder=."
+            raise UserError(
+                f"The folders {listed(names, 3)} could be the classes, but {table} groups "
+                f"their images otherwise. Add --config.data.{column} to follow the table, or "
+                "--config.data.class_depth=1 to follow the folders."
+            )
+
+
+def _agree(pairs: collections.Counter[tuple[str, str]]) -> bool:
+    """Whether the folder mostly tells the label, and the label the folder."""
+
+    def told_by(side: int) -> Iterable[int]:
+        return {pair[side]: count for pair, count in reversed(pairs.most_common())}.values()
+
+    return all(sum(told_by(side)) > _AGREEMENT * pairs.total() for side in (0, 1))
+
+
+def _warn_of_other_depths(classes: _Classes, hints: Hints) -> None:
     own = classes.get("train") or next(iter(classes.values()))
     folders = [folder for group in own.values() for folder in group]
     if joined := next((group for group in own.values() if len(group) > 1), None):
@@ -343,52 +383,29 @@ def warn_of_other_depths(classes: ClassFolders, hints: Hints) -> None:
         )
 
 
-def _splits_inside_classes(top: Folder) -> list[_Start]:
-    """If every class is laid out as cat/train and cat/test."""
-    starts: list[_Start] = [
-        (SPLIT_SPELLINGS[name.lower()], (label,), folder)
-        for (label, name), folder in top.at_depth(2).items()
-        if name.lower() in SPLIT_SPELLINGS
+def _unused(whole: Folder, source: Source) -> list[str]:
+    """The images that are not in `source`. A folder stands for all of its own."""
+    parts = source.listing.parts.values()
+    used = {os.path.normpath(str(image)) for part in parts for image in part.images}
+    unused = {image for image in whole.images if os.path.normpath(image) not in used}
+
+    def within(folder: Folder) -> list[str]:
+        if unused.isdisjoint(folder.images):
+            return []
+        if unused.issuperset(folder.images):
+            return [folder.path]
+        loose = [image for image in folder.loose if image in unused]
+        return [path for inner in folder.folders.values() for path in within(inner)] + loose
+
+    return within(whole)
+
+
+def _empty_folders(holders: Iterable[Folder], left_out: LeftOut) -> list[str]:
+    """Those that stand where a class or a split could, unless they are left out already."""
+    named = {path for paths in left_out.values() for path in paths}
+    return [
+        str(inner)
+        for holder in holders
+        for inner in sorted(Path(holder.path).glob("[!._@$#]*/"))
+        if inner.name not in holder.folders and str(inner) not in named
     ]
-    trained = {above for split, above, _ in starts if split == "train"}
-    return starts if len(starts) > len(trained) == len(top.folders) else []
-
-
-def refuse_rival_tables(
-    files: Mapping[str, Sequence[str]], tables: Sequence[str], top: Path
-) -> None:
-    """`files` has each class folder's training images.
-
-    Any table counts against folders that are merely numbered, and a training table against any.
-    """
-    numbered = len({tuple(words_of(name)) for name in files}) == 1 or all(
-        re.fullmatch(r"[0-9a-f]{1,2}", name) for name in files
-    )
-    rivals = [Path(t) for t in tables if numbered or split_in(Path(t).stem) == "train"]
-    for table in sorted(rivals, key=lambda table: len(table.parts))[:_TABLES_TRIED]:
-        labels = {}
-        with contextlib.suppress(UserError):
-            entries, heading = read_entries(table, top, None, Hints(), quiet=True)
-            labels = {file: label for _, label, file in entries}
-        pairs = collections.Counter(
-            (name, labels[file])
-            for name, own in files.items()
-            for file in map(os.path.normpath, own)
-            if file in labels
-        )
-        if 2 * pairs.total() > sum(map(len, files.values())) and not _agree(pairs):
-            column = f"label_column={heading!r}" if heading else "image_folder=."
-            raise UserError(
-                f"The folders {listed(sorted(files), 3)} could be the classes, but {table} groups "
-                f"their images otherwise. Add --config.data.{column} to follow the table, or "
-                "--config.data.class_depth=1 to follow the folders."
-            )
-
-
-def _agree(pairs: collections.Counter[tuple[str, str]]) -> bool:
-    """Whether the folder mostly tells the label, and the label the folder."""
-
-    def told_by(side: int) -> Iterable[int]:
-        return {pair[side]: count for pair, count in reversed(pairs.most_common())}.values()
-
-    return all(sum(told_by(side)) > _AGREEMENT * pairs.total() for side in (0, 1))

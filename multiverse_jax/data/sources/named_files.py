@@ -1,20 +1,20 @@
 """Image files with the names of their classes, however those were found."""
 
-import collections
 import contextlib
 import decimal
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from multiverse_jax.data.cache import digest_of, fingerprint
 from multiverse_jax.data.sources.source import Listing, Part, Source
-from multiverse_jax.errors import UserError, listed
+from multiverse_jax.errors import UserError
 
 # How NumPy, pandas and spreadsheets write a value that is not there.
 NO_LABEL = frozenset(
@@ -24,8 +24,11 @@ _PERHAPS_NO_LABEL = frozenset({"na", "n/a", "null", "none", "?", "-", "unlabeled
 
 logger = logging.getLogger(__name__)
 
-# Split, then class name, to files.
-FilesByClass = Mapping[str, Mapping[str, Sequence[str]]]
+
+class Entry(NamedTuple):
+    split: str
+    label: str
+    file: str
 
 
 def composed(text: str) -> str:
@@ -85,34 +88,15 @@ def _doubt(found: Sequence[str], name: object, meaning: str) -> list[str]:
     return [f"In {name}, {label!r} counts as a class. {remedy}" for label in found[:1]]
 
 
-def refuse_merged_folders(folders: Mapping[str, Iterable[str]], name: object) -> None:
-    """`folders` gives each split's class folders. No two names may become one `class_name`."""
-    spellings = collections.defaultdict(set)
-    for own in folders.values():
-        for folder in own:
-            spellings[class_name(folder)].add(composed(folder.strip()))
-    garbled = {label: found for label, found in spellings.items() if found != {label}}
-    if garbled:
-        shown = listed(sorted(repr(os.fsencode(f))[1:] for fs in garbled.values() for f in fs))
-        finding = f"The names of the folders {shown} in {name} are not UTF-8"
-        if any(len(found) > 1 for found in garbled.values()):
-            raise UserError(f"{finding}, so they cannot be told apart. Rename them.")
-        logger.warning("%s, so the names of their classes are garbled.", finding)
-    for own in folders.values():
-        seen: dict[str, str] = {}
-        for folder in map(composed, own):
-            if (twin := seen.setdefault(folder.strip(), folder)) != folder:
-                raise UserError(
-                    f"The folders {twin!r} and {folder!r} in {name} differ only in the spaces "
-                    "around their names. Join them, or rename one."
-                )
-
-
-def files_source(files_by_class: FilesByClass, name: Path, root: Path) -> Source:
+def files_source(entries: Iterable[Entry], name: Path, root: Path) -> Source:
+    """The splits keep the order of `entries`, and so do the files of each class."""
+    files_by_class: dict[str, dict[str, list[str]]] = {}
+    for split, label, file in entries:
+        files_by_class.setdefault(split, {}).setdefault(label, []).append(file)
     class_names = sorted({label for classes in files_by_class.values() for label in classes})
     if all(label.isdecimal() for label in class_names):
         class_names.sort(key=int)
-    _check_spellings(class_names, files_by_class, name)
+    _check_spellings(class_names, files_by_class.values(), name)
     parts, every_file, beside = {}, [], os.path.normpath(name.parent)
     for split, classes in files_by_class.items():
         groups = [classes.get(label, []) for label in class_names]
@@ -132,7 +116,9 @@ def _short_name(file: str, beside: str) -> str:
     return name if folder == beside else f"{folder.rpartition(os.sep)[2]}/{name}"
 
 
-def _check_spellings(class_names: Sequence[str], files_by_class: FilesByClass, name: Path) -> None:
+def _check_spellings(
+    class_names: Sequence[str], splits: Collection[Container[str]], name: Path
+) -> None:
     """Letters may need both "A" and "a", so two spellings are refused only if no split has both."""
     seen: dict[str, str] = {}
     for label in class_names:
@@ -140,6 +126,6 @@ def _check_spellings(class_names: Sequence[str], files_by_class: FilesByClass, n
         if twin == label:
             continue
         finding = f"{name} has both {twin!r} and {label!r}"
-        if not any(twin in classes and label in classes for classes in files_by_class.values()):
+        if not any(twin in classes and label in classes for classes in splits):
             raise UserError(f"{finding}, in different splits. Spell the class one way.")
         logger.warning("%s, which count as two classes.", finding)

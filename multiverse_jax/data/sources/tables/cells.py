@@ -1,18 +1,22 @@
 """From a table's text to its headings and columns. The cells that name files show where it is."""
 
+import contextlib
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from multiverse_jax.data.image_files import has_image_suffix
 from multiverse_jax.data.sources.named_files import plain
 from multiverse_jax.data.sources.tables.files import FileFinder
 from multiverse_jax.data.text_files import read_text
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import UserError, listed
 
 # Without spaces, in lower case. They decide where the cells do not.
 HEADINGS = {
@@ -21,6 +25,9 @@ HEADINGS = {
     "label": {"label", "labels", "class", "classname", "category", "target"},
     "split": {"split", "subset", "set", "dataset", "partition", "usage", "fold", "holdout"},
 }
+# Spreadsheets save TRUE and FALSE in their user's language.
+_YES = ("true", "yes", "t", "y", "x", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
+_NO = ("false", "no", "f", "n", "falsch", "faux", "falso", "onwaar")
 _SEPARATORS = ",;\t| "
 ROWS_SAMPLED = 200
 
@@ -32,24 +39,64 @@ class NoLabelsError(UserError):
     """The table does not label images. Beside one that does, it is merely left out."""
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Column:
+    """Without a header, a column goes by its `number`, which counts from 1."""
+
+    number: int
+    heading: str
+    cells: Sequence[str]
+
+    def __str__(self) -> str:
+        return repr(self.heading) if self.heading else f"column {self.number}"
+
+    @property
+    def key(self) -> str:
+        return key_of(self.heading)
+
+    @functools.cached_property
+    def is_binary(self) -> bool:
+        """Even with a few stray values, so that these are refused and the column is not dropped."""
+        filled = list(filter(None, self.cells))
+        return sum(truth(cell) is not None for cell in filled) > 0.8 * len(filled)
+
+    @functools.cached_property
+    def marks(self) -> np.ndarray:
+        return np.array([bool(truth(cell)) for cell in self.cells])
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Each column has a cell for each of `lines`. Without a header, columns go by their number."""
+    """Each column has a cell for each of `lines`."""
 
     path: Path
-    headings: list[str]
-    columns: list[tuple[str, ...]]
+    columns: list[Column]
     lines: list[int]
     rows_above: int = 0
 
-    def key(self, column: int) -> str:
-        return key_of(self.headings[column])
-
-    def name(self, column: int) -> str:
-        return repr(self.headings[column]) if self.headings[column] else f"column {column + 1}"
-
     def refusal(self, row: int, finding: str) -> UserError:
         return UserError(f"Line {self.lines[row]} of {self.path} {finding}")
+
+    def refuse(self, column: Column, is_wrong: Callable[[str], object], finding: str) -> None:
+        """Refuses the first wrong cell. `finding` may have the fields {cell} and {column}."""
+        for row, cell in enumerate(column.cells):
+            if is_wrong(cell):
+                raise self.refusal(row, finding.format(cell=repr(cell), column=column))
+
+
+def names_of(columns: Sequence[Column]) -> str:
+    return listed(list(map(str, columns)), 12)
+
+
+@functools.lru_cache(maxsize=64)
+def truth(cell: str) -> bool | None:
+    """
+    >>> [truth(cell) for cell in ("TRUE", "0.0", "1E+00", "2", "")]
+    [True, False, True, None, None]
+    """
+    with contextlib.suppress(ValueError):
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    return cell.lower() in _YES if cell.lower() in _YES + _NO else None
 
 
 def key_of(heading: str) -> str:
@@ -58,27 +105,30 @@ def key_of(heading: str) -> str:
 
 def read_table(path: Path, finder: FileFinder) -> Table:
     text = read_text(path)
+    if path.suffix.lower() == ".jsonl":
+        return _from_json(text, path)
     try:
-        if path.suffix.lower() == ".jsonl":
-            return _from_json(text, path)
         separator, names_file = _separator(text, finder, path)
         rows = list(_rows(text, separator))
     except csv.Error as error:
         raise UserError(f"{path} is not a readable table ({error}). Check its quotes.") from error
     header, first = _header(rows[:ROWS_SAMPLED], names_file)
-    width = len(header or rows[first][1])
+    headings = header or [""] * len(rows[first][1])
     # Tables that were joined repeat their header.
     body = [(line, cells) for line, cells in rows[first:] if cells != header]
     for line, cells in body:
-        if any(cells[width:]):
+        if any(cells[len(headings) :]):
             raise UserError(
                 f"Line {line} of {path} has more cells than the first row. "
                 "Put quotes around a cell that contains the separator."
             )
-        cells += [""] * (width - len(cells))
-    columns = list(zip(*(cells[:width] for _, cells in body), strict=True))
-    lines = [line for line, _ in body]
-    return Table(path, header or [""] * width, columns, lines, first - bool(header))
+    return _table(path, headings, body, first - bool(header))
+
+
+def _table(path: Path, headings: list[str], body: list[Row], rows_above: int = 0) -> Table:
+    filled = itertools.zip_longest(headings, *(cells for _, cells in body), fillvalue="")
+    columns = [Column(n, own[0], own[1:]) for n, own in enumerate(filled, 1) if n <= len(headings)]
+    return Table(path, columns, [line for line, _ in body], rows_above)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
@@ -149,11 +199,8 @@ def _from_json(text: str, path: Path) -> Table:
         except (json.JSONDecodeError, TypeError) as error:
             raise UserError(f"Line {number} of {path} is not one whole JSON object.") from error
     headings = list(dict.fromkeys(key for record in records.values() for key in record))
-    columns = [
-        tuple(
-            "" if record.get(key) is None else str(record[key]).strip()
-            for record in records.values()
-        )
-        for key in headings
+    body = [
+        (line, ["" if value is None else str(value).strip() for value in map(record.get, headings)])
+        for line, record in records.items()
     ]
-    return Table(path, headings, columns, list(records))
+    return _table(path, headings, body)

@@ -1,5 +1,6 @@
 """Finding the files that the cells of a table name."""
 
+import collections
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ class FileFinder:
 
     def __init__(self, base: Path) -> None:
         self.base = os.path.normpath(base)
+        self._by_folders = functools.cache(self._group_by_folders)
 
     def literal(self, cell: str) -> str:
         return os.path.normpath(os.path.join(self.base, cell.replace("\\", "/")))  # noqa: PTH118
@@ -30,13 +32,8 @@ class FileFinder:
 
         The cell may lack the extension.
         """
-        names = PurePosixPath(composed(cell).replace("\\", "/")).parts or ("",)
-        found = {}
-        for file in self._by_name.get(names[-1], ()):
-            start, *folders, _ = file.rsplit(os.sep, len(names))
-            if tuple(map(composed, folders)) == names[:-1]:
-                found[file] = start
-        return found
+        *folders, name = PurePosixPath(composed(cell).replace("\\", "/")).parts or ("",)
+        return self._by_folders(name, len(folders)).get(tuple(folders), {})
 
     def files(
         self, cells: Sequence[str], splits: Sequence[str | None]
@@ -52,13 +49,13 @@ class FileFinder:
                 here = [f for f, start in self.matches(cells[row]).items() if start == self.base]
                 files[row] = here[0] if len(here) == 1 else files[row]
             return files, [self.base]
-        matches = list(map(self.matches, cells))
-        starts = [set(found.values()) for found in matches if found]
+        matches = {cell: self.matches(cell) for cell in set(cells)}
+        starts = [set(found.values()) for found in matches.values() if found]
         complete = set.intersection(*starts) if starts else set()
         used = set()
-        for row, (found, split) in enumerate(zip(matches, splits, strict=True)):
-            if found:
-                files[row] = self._choose(cells[row], found, split, complete)
+        for row, (cell, split) in enumerate(zip(cells, splits, strict=True)):
+            if found := matches[cell]:
+                files[row] = self._choose(cell, found, split, complete)
                 used.add(found[files[row]])
         return files, sorted(used)
 
@@ -83,6 +80,14 @@ class FileFinder:
                 printable(f"{cell!r} could be {first} or {second} in {self.base}. {remedy}")
             )
         return files[0]
+
+    def _group_by_folders(self, name: str, depth: int) -> dict[tuple[str, ...], dict[str, str]]:
+        """The files of one name, by their last `depth` folders. Every class may have a 1.jpg."""
+        groups: dict[tuple[str, ...], dict[str, str]] = collections.defaultdict(dict)
+        for file in self._by_name.get(name, ()):
+            start, *folders, _ = file.rsplit(os.sep, depth + 1)
+            groups[tuple(map(composed, folders))][file] = start
+        return groups
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[str]]:
