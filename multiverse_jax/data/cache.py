@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import platformdirs
 
 from multiverse_jax.errors import explain_os_errors
@@ -57,7 +58,7 @@ def cached_folder(folder: Path, build: Callable[[Path], Any]) -> Any:
         if manifest := _intact_manifest(folder):
             return manifest["content"]
         if folder.exists():
-            logger.warning("The cache entry %s is damaged, and will be made again.", folder)
+            logger.warning("The cache entry %s fails its checks, and will be made again.", folder)
             shutil.rmtree(folder)
         partial = folder.with_name(f"{folder.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
@@ -118,6 +119,7 @@ def _seal(folder: Path, content: Any) -> str:
     for file in files:
         with file.open("r+b") as stream:
             os.fsync(stream.fileno())
+    _check_arrays(files)
     manifest = {
         "sizes": {file.name: file.stat().st_size for file in files},
         "checksums": {file.name: _checksum(file) for file in files},
@@ -132,14 +134,20 @@ def _seal(folder: Path, content: Any) -> str:
 def _intact_manifest(folder: Path) -> dict[str, Any] | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         manifest = dict(json.loads((folder / _MANIFEST).read_bytes()))
-        sizes = manifest["sizes"]
-        # An entry that release 0.1.0 made, such as a download, has only its sizes to go by.
-        intact = manifest.keys() == {"sizes", "content"} or (
-            manifest.pop("digest") == digest_of(manifest) and _checksums_hold(folder, manifest)
-        )
-        if intact and all((folder / name).stat().st_size == size for name, size in sizes.items()):
+        if manifest.pop("digest") == digest_of(manifest) and _checksums_hold(folder, manifest):
+            _check_arrays([folder / name for name in manifest["sizes"]])
             return manifest
     return None
+
+
+def _check_arrays(files: Sequence[Path]) -> None:
+    """`np.save` reports no error if the disk fills up during its last few kilobytes."""
+    for file in files:
+        if file.suffix == ".npy":
+            try:
+                np.load(file, mmap_mode="r")
+            except (ValueError, EOFError) as error:
+                raise OSError(f"{file.name} was cut short") from error
 
 
 def _checksums_hold(folder: Path, manifest: dict[str, Any]) -> bool:
@@ -149,6 +157,8 @@ def _checksums_hold(folder: Path, manifest: dict[str, Any]) -> bool:
     due = not note.exists() or note.read_bytes() != stamp.encode()
     for name, size in manifest["sizes"].items():
         read = due or size <= _ALWAYS_CHECKED_BYTES
+        if (folder / name).stat().st_size != size:
+            return False
         if read and _checksum(folder / name) != manifest["checksums"][name]:
             return False
     if due:

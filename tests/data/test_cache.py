@@ -97,7 +97,29 @@ def test_a_large_entry_is_read_again_only_when_it_is_due(tmp_path, monkeypatch):
         assert len(read) == reads
 
 
-def test_a_download_of_the_first_release_is_kept(tmp_path):
-    (tmp_path / "file").write_text("abc")
-    (tmp_path / "manifest.json").write_text('{"sizes": {"file": 3}, "content": 7}')
-    assert cached_folder(tmp_path, pytest.fail) == 7
+def test_an_entry_without_checksums_is_made_again(tmp_path):
+    (entry := tmp_path / "entry").mkdir()
+    (entry / "file").write_text("abc")
+    (entry / "manifest.json").write_text('{"sizes": {"file": 3}, "content": 7}')
+    assert cached_folder(entry, lambda folder: 8) == 8
+
+
+def save_whole(folder):
+    np.save(folder / "logits.npy", np.ones(100))
+
+
+@pytest.mark.parametrize("kept", [0, 50, 900])
+def test_an_array_that_was_silently_cut_short_is_never_used(tmp_path, monkeypatch, kept):
+    def save_the_start(folder):
+        save_whole(folder)
+        os.truncate(folder / "logits.npy", kept)
+
+    with pytest.raises(UserError, match=r"logits.npy was cut short. Free some space"):
+        cached_folder(entry := tmp_path / "entry", save_the_start)
+    assert not entry.exists()
+
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(cache, "_check_arrays", lambda files: None)
+        cached_folder(entry, save_the_start)
+    cached_folder(entry, save_whole)
+    assert np.load(entry / "logits.npy").sum() == 100
