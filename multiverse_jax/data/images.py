@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
+import importlib.util
 import io
+import math
 import os
+import re
 import struct
 import sys
-import threading
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,16 +22,21 @@ from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry
 from multiverse_jax.errors import UserError, printable
 
 MAX_PIXELS = 80_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
-_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+_HEIF_START = re.compile(rb"(?s)....ftyp(he[iv][cxms]|m[is]f1)")
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+# For each kind of PNG chunk that may be compressed: its keyword, and what precedes the stream.
+_PACKED_CHUNKS = {
+    b"iCCP": re.compile(rb"([^\0]*\0)\0"),
+    b"zTXt": re.compile(rb"([^\0]*\0)\0"),
+    b"iTXt": re.compile(rb"([^\0]*\0)\x01\0[^\0]*\0[^\0]*\0"),
+}
 # Values of a TIFF's tags.
-WHITE_IS_ZERO, _LUMA_AND_CHROMA, _SEPARATE_PLANES = 0, 6, 2
-PLANAR = "it is a planar TIFF of a kind that is not supported; save it interleaved, or as PNG"
+_WHITE_IS_ZERO, _LUMA_AND_CHROMA, _SEPARATE_PLANES = 0, 6, 2
+_PLANAR = "it is a planar TIFF of a kind that is not supported; save it interleaved, or as PNG"
 # Pillow's format plugins report damage with all of these.
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError, struct.error)
 
-# A file's path, its content, the open file, or the picture that Pillow made of it.
-Picture = str | os.PathLike[str] | bytes | BinaryIO | Image.Image
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
 # A JPEG decodes faster at a reduced scale. With this much to spare, the result hardly differs.
 _DRAFT_MARGIN = 8
@@ -36,11 +44,6 @@ _MAX_THREADS = 16
 # Each takes 8 to 16 bytes while it is turned, recoloured and cropped.
 _PIXELS_AT_ONCE = 50_000_000
 _PROBLEMS_SHOWN = 200
-
-# An array is uint8 (H, W, C).
-AnyImage = Picture | np.ndarray
-# For each row that could not be read: the file and the reason.
-Problems = dict[int, str]
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -57,6 +60,13 @@ _OTHER_BYTE = {
     ";16N": ";16B" if sys.byteorder == "little" else ";16L",
 }
 
+# A file's path, its content, the open file, or the picture that Pillow made of it.
+Picture = str | os.PathLike[str] | bytes | BinaryIO | Image.Image
+# An array is uint8 (H, W, C).
+AnyImage = Picture | np.ndarray
+# For each row that could not be read: the file and the reason.
+Problems = dict[int, str]
+
 
 class UnreadableImageError(UserError):
     def __init__(self, picture: Picture, reason: object) -> None:
@@ -67,22 +77,15 @@ class UnreadableImageError(UserError):
 @functools.cache
 def readable_formats() -> list[str]:
     """Only formats of photos: some of Pillow's others run outside programs."""
-    with contextlib.suppress(ImportError):
-        import pillow_heif
-
-        pillow_heif.register_heif_opener()
-    # Colour profiles and XMP blocks often pass the 1 MB at which Pillow gives a PNG up.
-    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
-    # In Pillow's usual blocks of 16 MB, each thread would keep the memory of its largest picture.
-    Image.core.set_block_size(512 << 20)
     Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
+    heif = ["HEIF"] if importlib.util.find_spec("pillow_heif") else []
+    return [name for name in _FORMATS if name in Image.OPEN] + heif
 
 
 def looks_like_image(path: str) -> bool:
     """By its first bytes, whatever its name."""
     try:
-        with Image.open(path, formats=readable_formats()):
+        with as_file(path) as file, _open(file):
             return True
     except Image.DecompressionBombError:
         return True
@@ -100,15 +103,13 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
             else:
                 # Given a path, Pillow maps an uncompressed TIFF, and then turns it wrongly.
                 file = stack.enter_context(as_file(picture))
-                image = stack.enter_context(Image.open(file, formats=readable_formats()))
+                image = stack.enter_context(_open(file))
                 if image.width * image.height > MAX_PIXELS:
                     raise ValueError(_too_large())
             _check(image)
             yield image
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(picture, _too_large()) from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImageError(picture, _why_unidentified(picture)) from error
     except _DAMAGE as error:
         raise UnreadableImageError(picture, getattr(error, "strerror", "") or error) from error
 
@@ -126,6 +127,67 @@ def as_file(picture: Picture) -> BinaryIO:
     return io.BytesIO(picture.read())
 
 
+def _open(file: BinaryIO) -> Image.Image:
+    """Changes none of Pillow's settings and registers nothing: those are the whole program's."""
+    start = file.read(16)
+    if start.startswith(_PNG_START):
+        file = _with_large_chunks_unpacked(file)
+    with contextlib.suppress(UnidentifiedImageError):
+        return Image.open(file, formats=[name for name in readable_formats() if name != "HEIF"])
+    if not _HEIF_START.match(start):
+        raise ValueError(_why_unidentified(start))
+    if "HEIF" not in readable_formats():
+        raise ValueError("HEIC needs the heic extra (pip install pillow-heif)")
+    import pillow_heif
+
+    file.seek(0)
+    try:
+        return pillow_heif.HeifImageFile(file)
+    except SyntaxError as error:
+        raise ValueError("it is a damaged HEIF file") from error
+
+
+def _with_large_chunks_unpacked(png: BinaryIO) -> BinaryIO:
+    """Pillow gives a PNG up if a colour profile or an XMP block unpacks to over 1 MB, as many do.
+
+    It gets those as plain text instead, which it takes up to 64 MB. XMP may hold the orientation.
+    """
+    copy, copied, room = io.BytesIO(), 0, PngImagePlugin.MAX_TEXT_MEMORY
+    end = png.seek(len(_PNG_START))
+    while len(head := png.read(8)) == 8:
+        length, kind = struct.unpack(">I4s", head)
+        start, end = end, end + length + 12
+        if kind in _PACKED_CHUNKS and (found := _PACKED_CHUNKS[kind].match(png.read(length))):
+            text = b""
+            # Pillow does without a text that is damaged.
+            with contextlib.suppress(zlib.error):
+                text = zlib.decompressobj().decompress(found.string[found.end() :], room + 1)
+            if (room := room - len(text)) < 0:
+                raise ValueError("its texts and colour profile are too large; save it without them")
+            if len(text) > PngImagePlugin.MAX_TEXT_CHUNK:
+                png.seek(copied)
+                copy.write(png.read(start - copied))
+                PngImagePlugin.putchunk(copy, b"tEXt", found[1], text)
+                copied = end
+        png.seek(end)
+    if not copied:
+        return png
+    png.seek(copied)
+    copy.write(png.read())
+    return copy
+
+
+def _why_unidentified(start: bytes) -> str:
+    if not start:
+        return "it is empty"
+    for name in Image.OPEN.keys() & _FORMATS:
+        if (recognises := Image.OPEN[name][1]) and recognises(start):
+            if name == "TIFF":
+                return "it is cut short, or a kind of TIFF that is not supported; save it as PNG"
+            return f"it is a damaged {name} file"
+    return f"its format is not supported; use one of {', '.join(readable_formats())}"
+
+
 def _check(image: Image.Image) -> None:
     """Refuses what Pillow would fail on obscurely, or would misread."""
     if getattr(image, "tile", None) and getattr(image, "fp", None) is None:
@@ -134,11 +196,11 @@ def _check(image: Image.Image) -> None:
         raise ValueError("it has no pixels")
     if image.mode == "F" or (image.mode == "I" and image.format in (None, "TIFF")):
         raise ValueError("its pixels have no known range; save it with 8 or 16 bits, unsigned")
-    if is_planar(image) and not _planes_are_read_rightly(image):
-        raise ValueError(PLANAR)
+    if _is_planar(image) and not _planes_are_read_rightly(image):
+        raise ValueError(_PLANAR)
 
 
-def is_planar(image: Image.Image) -> bool:
+def _is_planar(image: Image.Image) -> bool:
     """Whether it is a TIFF that stores each channel apart."""
     return getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == _SEPARATE_PLANES
 
@@ -147,7 +209,7 @@ def _planes_are_read_rightly(image: Any) -> bool:
     """Pillow takes uncompressed planes for plain bytes, and loses the alpha of a grey picture."""
     bits = set(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,)))
     kind = image.tag_v2.get(ExifTags.Base.PhotometricInterpretation)
-    plain = (bits == {8} or image.mode == "1") and kind not in (WHITE_IS_ZERO, _LUMA_AND_CHROMA)
+    plain = (bits == {8} or image.mode == "1") and kind not in (_WHITE_IS_ZERO, _LUMA_AND_CHROMA)
     return image.mode not in ("LA", "PA") and (plain or image.info["compression"] != "raw")
 
 
@@ -162,45 +224,12 @@ def _name_of(picture: Picture) -> str:
     return name if name and isinstance(name, str) else "an image in memory"
 
 
-def _why_unidentified(picture: Picture) -> str:
-    with as_file(picture) as file:
-        start = file.read(16)
-    if not start:
-        return "it is empty"
-    if start[4:12] in _HEIC_BRANDS and "HEIF" not in readable_formats():
-        return "HEIC needs the heic extra (pip install pillow-heif)"
-    for name in readable_formats():
-        if (recognises := Image.OPEN[name][1]) and recognises(start):
-            if name == "TIFF":
-                return "it is cut short, or a kind of TIFF that is not supported; save it as PNG"
-            return f"it is a damaged {name} file"
-    return f"its format is not supported; use one of {', '.join(readable_formats())}"
+class _OverShareError(Exception):
+    """The picture has more pixels than one thread may hold."""
 
 
-class _Budget:
-    """Makes threads wait while others hold too much. One that is alone never waits."""
-
-    def __init__(self) -> None:
-        self.held, self.changed = 0, threading.Condition()
-
-    @contextlib.contextmanager
-    def holding(self, pixels: int) -> Iterator[None]:
-        with self.changed:
-            self.changed.wait_for(lambda: not self.held or self.held + pixels <= _PIXELS_AT_ONCE)
-            self.held += pixels
-        try:
-            yield
-        finally:
-            with self.changed:
-                self.held -= pixels
-                self.changed.notify_all()
-
-
-_budget = _Budget()
-
-
-def decode_image(given: AnyImage, geometry: Geometry) -> np.ndarray:
-    """One image as uint8 (H, W, C)."""
+def decode_image(given: AnyImage, geometry: Geometry, share: float = math.inf) -> np.ndarray:
+    """One image as uint8 (H, W, C). `share` is the most pixels that this thread may hold."""
     if isinstance(given, np.ndarray):
         if given.shape == geometry.image_shape and geometry.crop == 1:
             return given
@@ -211,7 +240,9 @@ def decode_image(given: AnyImage, geometry: Geometry) -> np.ndarray:
             return fit_image(image, geometry)
         side = round(_DRAFT_MARGIN * max(geometry.height, geometry.width) / geometry.crop)
         image.draft(None, (side, side))
-        with _budget.holding(image.width * image.height), contextlib.closing(image):
+        if image.width * image.height > share:
+            raise _OverShareError
+        with contextlib.closing(image):
             return fit_image(image, geometry)
 
 
@@ -223,15 +254,28 @@ def decode_images(given: Sequence[AnyImage], geometry: Geometry) -> tuple[np.nda
     files = all(isinstance(item, str | os.PathLike | bytes) for item in given)
     threads = max(1, min(os.cpu_count() or 1, _MAX_THREADS, len(given))) if files else 1
 
-    def decode_share(first: int) -> None:
-        for row in range(first, len(given), threads):
+    def decode(rows: list[int], share: float) -> list[int]:
+        too_large = []
+        for row in rows:
             try:
-                images[row] = decode_image(given[row], geometry)
+                images[row] = decode_image(given[row], geometry, share)
             except UnreadableImageError as error:
                 problems[row] = error.problem
+            except _OverShareError:
+                too_large.append(row)
+        return too_large
 
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(decode_share, range(threads)))
+    # A thread keeps the memory of its largest picture until it ends, so taking turns would not
+    # help. Those too large for an equal share wait for a round with half as many threads.
+    waiting = list(range(len(given)))
+    while waiting:
+        share = _PIXELS_AT_ONCE / threads if threads > 1 else math.inf
+        with ThreadPoolExecutor(threads) as pool:
+            left = pool.map(
+                decode, [waiting[n::threads] for n in range(threads)], [share] * threads
+            )
+            waiting = [row for rows in left for row in rows]
+        threads //= 2
     return images, dict(sorted(problems.items()))
 
 
@@ -253,30 +297,6 @@ def list_problems(problems: Iterable[str]) -> str:
     lines = sorted(problems)
     more = [f"and {len(lines) - _PROBLEMS_SHOWN:,} more"] if len(lines) > _PROBLEMS_SHOWN else []
     return "\n  ".join([f"{len(lines):,} image(s):", *lines[:_PROBLEMS_SHOWN], *more])
-
-
-def check_pixels(array: np.ndarray, name: str) -> np.ndarray:
-    """Returns `array` as (N, H, W, C), and refuses any layout that could be misread."""
-    if array.dtype != np.uint8:
-        raise UserError(
-            f"{name} is {array.dtype}, but images must be uint8 from 0 to 255. Convert with "
-            "x.astype('uint8'), or (255 * x).round().astype('uint8') if they run from 0 to 1."
-        )
-    shape = array.shape
-    if array.ndim == 4 and shape[1] in (1, 3, 4) and shape[3] > 4:
-        raise UserError(
-            f"{name} has shape {shape}, with channels first. Use x.transpose(0, 2, 3, 1)."
-        )
-    if array.ndim == 3 and (shape[2] in (1, 3, 4) and shape[1] > 4):
-        raise UserError(f"{name} has shape {shape}, which is one image. Use x[None] for a batch.")
-    if array.ndim == 3:
-        array = array[..., None]
-    if array.ndim != 4 or array.shape[3] not in (1, 3, 4) or 0 in array.shape[1:]:
-        raise UserError(
-            f"{name} has shape {shape}. Reshape it to (images, height, width, channels) with 1, "
-            "3 or 4 channels, or to (images, height, width) for grey."
-        )
-    return array
 
 
 def fit_image(image: Image.Image, geometry: Geometry) -> np.ndarray:
@@ -330,7 +350,7 @@ def sixteen_bits(image: Image.Image) -> np.ndarray | None:
     if image.mode.startswith("I"):
         levels = np.asarray(image).clip(*FULL_RANGE).astype(np.uint16)
         tags = getattr(image, "tag_v2", {})
-        inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO
+        inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
         return ~levels if inverted else levels
     if image.mode not in ("RGB", "RGBA") or not isinstance(image, ImageFile.ImageFile):
         return None
@@ -338,8 +358,8 @@ def sixteen_bits(image: Image.Image) -> np.ndarray | None:
     tiles = [tile._replace(args=_in_other_byte_order(tile.args)) for tile in image.tile]
     if tiles == image.tile or image.fp is None:
         return None
-    if is_planar(image):
-        raise ValueError(PLANAR)
+    if _is_planar(image):
+        raise ValueError(_PLANAR)
     image.fp.seek(0)
     with Image.open(image.fp) as upper, Image.open(image.fp) as lower:
         lower.tile = tiles

@@ -10,7 +10,6 @@ from PIL import Image
 from multiverse_jax.data.images import (
     AnyImage,
     Problems,
-    check_pixels,
     decode_image,
     decode_images,
     list_problems,
@@ -57,6 +56,30 @@ def is_picture(item: Any) -> bool:
 def is_pixel_array(images: Any) -> bool:
     """An array of any library will do, but not one that holds paths or objects."""
     return hasattr(images, "shape") and np.asarray(images).dtype.kind not in "UO"
+
+
+def check_pixels(array: np.ndarray, name: str) -> np.ndarray:
+    """Returns `array` as (N, H, W, C), and refuses any layout that could be misread."""
+    if array.dtype != np.uint8:
+        raise UserError(
+            f"{name} is {array.dtype}, but images must be uint8 from 0 to 255. Convert with "
+            "x.astype('uint8'), or (255 * x).round().astype('uint8') if they run from 0 to 1."
+        )
+    shape = array.shape
+    if array.ndim == 4 and shape[1] in (1, 3, 4) and shape[3] > 4:
+        raise UserError(
+            f"{name} has shape {shape}, with channels first. Use x.transpose(0, 2, 3, 1)."
+        )
+    if array.ndim == 3 and (shape[2] in (1, 3, 4) and shape[1] > 4):
+        raise UserError(f"{name} has shape {shape}, which is one image. Use x[None] for a batch.")
+    if array.ndim == 3:
+        array = array[..., None]
+    if array.ndim != 4 or array.shape[3] not in (1, 3, 4) or 0 in array.shape[1:]:
+        raise UserError(
+            f"{name} has shape {shape}. Reshape it to (images, height, width, channels) with 1, "
+            "3 or 4 channels, or to (images, height, width) for grey."
+        )
+    return array
 
 
 def refuse_unreadable(inputs: np.ndarray | FileImages) -> None:

@@ -42,7 +42,7 @@ def everything(model, gallery="set"):
 @pytest.mark.parametrize("settled", [True, False])
 def test_only_new_pictures_are_decoded(model, monkeypatch, settled):
     opened, decode = [], decoder.decode_image
-    monkeypatch.setattr(decoder, "decode_image", lambda f, g: opened.append(f) or decode(f, g))
+    monkeypatch.setattr(decoder, "decode_image", lambda f, *g: opened.append(f) or decode(f, *g))
     monkeypatch.setattr(embedding_cache, "CLOCK_TICK_NS", -(10**9) if settled else 10**12)
     first = everything(model)
     assert sorted(opened) == FILES

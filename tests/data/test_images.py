@@ -3,6 +3,7 @@ import json
 import struct
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
@@ -66,7 +67,10 @@ def test_one_picture_in_any_format_and_under_any_name(tmp_path, format, mode, to
     )
     picture.save(tmp_path / "plain.png")
     expected = decode_image(tmp_path / "plain.png", geometry).astype(int)
-    picture.convert(mode).save(tmp_path / "other.gif", format, lossless=True, quality=95)
+    if format == "HEIF":
+        pillow_heif.from_pillow(picture).save(tmp_path / "other.gif", quality=95)
+    else:
+        picture.convert(mode).save(tmp_path / "other.gif", format, lossless=True, quality=95)
     assert np.abs(decode_image(tmp_path / "other.gif", geometry) - expected).max() <= tolerance
 
 

@@ -5,11 +5,13 @@ import re
 import struct
 import threading
 import time
+import warnings
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image, PngImagePlugin
+from PIL import Image, ImageFile, PngImagePlugin
 
 from multiverse_jax.config import make_config
 from multiverse_jax.data import images
@@ -104,11 +106,41 @@ def test_tiffs_are_read_rightly_or_refused_by_cause():
         decode_image(encoded(deep, "TIFF", tiffinfo={284: 2}), geometry)
 
 
-def test_large_profiles_and_texts_do_not_stop_a_png():
-    (image,), texts = pixels(1), PngImagePlugin.PngInfo()
-    texts.add_itxt("XML:com.adobe.xmp", "x" * 3_000_000, zip=True)
-    content = encoded(image, icc_profile=bytes(3_000_000), pnginfo=texts)
-    np.testing.assert_array_equal(decode_image(content, COLOUR), image)
+def png_with_large_notes(image, size=3_000_000):
+    texts = PngImagePlugin.PngInfo()
+    texts.add_itxt("XML:com.adobe.xmp", 'tiff:Orientation="3"' + "x" * size, zip=True)
+    texts.add_text("Comment", "x" * size, zip=True)
+    return encoded(image, icc_profile=bytes(size), pnginfo=texts)
+
+
+def test_large_profiles_and_texts_do_not_stop_a_png_and_may_turn_it():
+    (image,) = pixels(1)
+    decoded = decode_image(png_with_large_notes(image), COLOUR)
+    np.testing.assert_array_equal(decoded, image[::-1, ::-1])
+
+
+def test_a_png_s_texts_have_a_limit_together(monkeypatch):
+    monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_MEMORY", 5_000_000)
+    with pytest.raises(UserError, match="texts and colour profile are too large"):
+        decode_image(png_with_large_notes(pixels(1)[0], 2_000_000), COLOUR)
+
+
+def test_pillow_s_settings_stay_as_the_program_had_them(monkeypatch):
+    def settings():
+        limits = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, Image.core.get_block_size()
+        registered = dict(Image.OPEN), dict(Image.SAVE), dict(Image.EXTENSION)
+        return limits, registered, ImageFile.LOAD_TRUNCATED_IMAGES, list(warnings.filters)
+
+    Image.init()
+    # So that a change would show even if an earlier test had made it already.
+    images.readable_formats.cache_clear()
+    monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_CHUNK", 1_000_000)
+    before, (image,) = settings(), pixels(1)
+    pillow_heif.from_pillow(Image.fromarray(image)).save(heic := io.BytesIO())
+    given = [heic.getvalue(), png_with_large_notes(image), heic.getvalue()[:40]]
+    assert decode_images(given, COLOUR)[1] == {2: "an image in memory: it is a damaged HEIF file"}
+    assert settings() == before
+    assert "HEIF" not in Image.OPEN
 
 
 def test_an_unsupported_format_is_not_called_damaged():
@@ -163,3 +195,11 @@ def test_threads_share_one_budget_of_pixels(monkeypatch):
     decode_images([encoded(pixels(1)[0])] * 8, COLOUR)
     assert len(counts) == 8
     assert max(counts) <= 2
+
+
+def test_pictures_over_a_thread_s_share_are_decoded_later(monkeypatch):
+    given = [encoded(pixels(1, (side, side, 3))[0]) for side in (4, 30, 8, 4, 11)] + [b""]
+    expected = decode_images(given, COLOUR)
+    monkeypatch.setattr(images, "_PIXELS_AT_ONCE", 200)
+    monkeypatch.setattr("os.cpu_count", lambda: 5)
+    np.testing.assert_equal(decode_images(given, COLOUR), expected)

@@ -21,11 +21,10 @@ from multiverse_jax.data.images import (
     AnyImage,
     UnreadableImageError,
     as_file,
-    check_pixels,
     opened,
     upright,
 )
-from multiverse_jax.data.inputs import is_picture, is_pixel_array
+from multiverse_jax.data.inputs import check_pixels, is_picture, is_pixel_array
 from multiverse_jax.data.sources.named_files import NO_LABEL, doubts_about
 from multiverse_jax.data.sources.source import (
     SPLIT_SPELLINGS,
