@@ -15,7 +15,6 @@ from multiverse_jax.models.names import is_built_in
 from multiverse_jax.reporting import embedding, galleries, mistakes, summary
 from multiverse_jax.reporting.curves import Records, curve_pictures
 from multiverse_jax.reporting.page import Arrays, Result, Section, write_page
-from multiverse_jax.reporting.summary import advice
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json
 
@@ -34,11 +33,17 @@ def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]
     result = read_json(folder.result_file) if folder.result_file.exists() else {}
     records = folder.read_metrics()
 
-    text = (
-        f"{_status(folder, result, records)}\n\nThe data is {folder.read_identity().data_summary}."
+    paragraphs = (
+        _status(folder, result, records),
+        f"The data is {folder.read_identity().data_summary}.",
+        validation_warning(result),
+        summary.advice(config, result),
     )
-    text = "\n\n".join(filter(None, (text, validation_warning(result), advice(config, result))))
+    text = "\n\n".join(filter(None, paragraphs))
     sections = [Section("Summary", text, [summary.headline_table(result)])]
+    if choices := folder.read_choices():
+        text = "The run chose these values for itself, before it began."
+        sections.append(Section("Choices", text, [summary.choices_table(choices)]))
     if curves := curve_pictures(records, result.get("best_step")):
         sections.append(Section("Learning curves", pictures=curves))
     if result:

@@ -43,9 +43,26 @@ def test_an_unfinished_run_shows_its_curves_so_far(folder):
     with folder.metrics_file.open("a") as file:
         file.write('{"step": 9, "ep')
     sections = sections_of(folder)
-    assert list(sections) == ["Summary", "Learning curves", "Config"]
+    assert list(sections) == ["Summary", "Choices", "Learning curves", "Config"]
     assert "unfinished" in sections["Summary"].text
     assert "ends at step 6" in sections["Summary"].text
+
+
+def test_each_choice_is_shown_as_text_with_its_reason(folder):
+    folder.result_file.unlink()
+    folder.metrics_file.unlink()
+    rows = sections_of(folder)["Choices"].tables[0].rows
+    assert ("data.channels", "3", "There are images in colour.") in rows
+    assert len(rows) == len(folder.read_choices())
+
+    config = json.loads(folder.config_file.read_text())
+    choices = [["data.pixel_range", [0, 4095], "No level in <b>R&D</b> is higher."]]
+    folder.config_file.write_text(json.dumps(config | {"choices": choices}))
+    page = write_run_report(folder.path).read_text("utf-8")
+    assert "<td>(0, 4095)</td><td>No level in &lt;b&gt;R&amp;D&lt;/b&gt; is higher.</td>" in page
+
+    folder.config_file.write_text(json.dumps(config | {"choices": []}))
+    assert list(sections_of(folder)) == ["Summary", "Config"]
 
 
 def test_a_run_without_metrics_says_so_or_says_that_it_diverged(folder):
@@ -63,7 +80,7 @@ def test_a_damaged_file_is_refused_and_a_missing_one_is_left_out(folder):
     folder.evaluation_file.unlink()
     sections = sections_of(folder)
     assert "lacks evaluation.npz" in sections["Summary"].text
-    assert list(sections) == ["Summary", "Learning curves", "First layer", "Config"]
+    assert list(sections) == ["Summary", "Choices", "Learning curves", "First layer", "Config"]
 
 
 def test_other_folders_and_newer_formats_are_refused(folder, tmp_path):
