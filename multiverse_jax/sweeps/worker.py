@@ -95,25 +95,25 @@ def main(config_file: str, workdir: str) -> int:
     # On Windows, a read that waits on standard input itself blocks the loading of libraries.
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    process.keep_freed_memory()
-    threading.Thread(target=_stop_when_closed, args=(lifeline,), daemon=True).start()
-    return exit_status(lambda: _train(config_file, workdir), whole_process=True)
+    return exit_status(lambda: _train(config_file, workdir, lifeline), whole_process=True)
 
 
-def _stop_when_closed(pipe: int) -> None:
-    os.read(pipe, 1)
-    # Not `os.kill`, which on Windows ends a process without calling its handler.
-    signal.raise_signal(signal.SIGTERM)
-
-
-def _train(config_file: str, workdir: str) -> None:
+def _train(config_file: str, workdir: str, lifeline: int) -> None:
     # Imported late, so that the threads which libraries start keep to this trial's cores.
     from multiverse_jax.config import load_config
     from multiverse_jax.training.run import run
 
     config = load_config(config_file)
     process.start(cache_dir=config.data.cache_dir)
+    # Only now, since `start` sets up the allocator, which must come before any thread.
+    threading.Thread(target=_stop_when_closed, args=(lifeline,), daemon=True).start()
     run(config, workdir)
+
+
+def _stop_when_closed(pipe: int) -> None:
+    os.read(pipe, 1)
+    # Not `os.kill`, which on Windows ends a process without calling its handler.
+    signal.raise_signal(signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -9,16 +9,18 @@ import pytest
 LIST_HEAPS = """
 import ctypes, time
 from multiverse_jax.sweeps import worker
+from multiverse_jax.training import run
 
 def list_heaps(*_):
     time.sleep(0.1)
     ctypes.CDLL(None).malloc_stats()
 
-worker._train = list_heaps
-worker.main("config.json", "run")
+run.run = list_heaps
+worker.main("digits", "run")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is about glibc's allocator.")
 def test_a_trial_has_one_heap_so_that_freed_memory_is_kept():
     environment = {name: v for name, v in os.environ.items() if not name.startswith("MALLOC_")}
