@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from multiverse_jax.reporting.page import Section, Table, write_page
+from multiverse_jax.storage import read_json, write_json
 from multiverse_jax.studies.catalogue import STUDIES, Finding, findings
 from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.report import sweep_sections
@@ -12,11 +13,23 @@ _HEADER = "Claim", "Quantity", "If true", "Measured (95% interval)", "Verdict"
 
 
 def write_sweep_report(folder: SweepFolder) -> Path:
-    studies = map(_section, findings(folder))
     answer, *details = sweep_sections(folder.trials())
-    return write_page(
-        folder.path, f"Sweep {folder.path.resolve().name}", [answer, *studies, *details]
-    )
+    sections = [answer, *map(_section, findings(folder)), *details]
+    page = write_page(folder.path, f"Sweep {folder.path.resolve().name}", sections)
+    drawn = [picture.name for section in sections for picture in section.pictures]
+    _remove_earlier_figures(folder.path / "figures", drawn)
+    return page
+
+
+def _remove_earlier_figures(folder: Path, drawn: list[str]) -> None:
+    """More trials can rename a figure. A list of those drawn tells them from the user's files."""
+    record = folder / ".drawn.json"
+    gone = set(read_json(record)["names"] if record.exists() else ()) - set(drawn)
+    for file in [*folder.glob("*.png"), *folder.glob("*.pdf")]:
+        if file.stem in gone:
+            file.unlink()
+    if drawn or gone:
+        write_json(record, {"names": drawn})
 
 
 def _section(finding: Finding) -> Section:
