@@ -6,4 +6,4 @@ NAMES = (
     *("transfer", "rank", "regularisation"),
     *("controls", "leads", "noise"),
 )
-SCALES = ("laptop", "paper")
+SCALES = ("laptop", "workstation", "paper")

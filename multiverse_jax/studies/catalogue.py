@@ -13,8 +13,9 @@ from multiverse_jax.sweeps.folder import SweepFolder, Trial, varied_fields
 from multiverse_jax.sweeps.pooling import Outcomes
 
 # The most informative first, since a sweep may be cut short.
-LITTWIN_WOLF = transfer.STUDIES | rank.STUDIES
-STUDIES = eigen.STUDIES | LITTWIN_WOLF | controls.STUDIES | leads.STUDIES | noise.STUDIES
+LITTWIN_WOLF = {"transfer": transfer.STUDY} | rank.STUDIES
+FOLLOW_UPS = {"controls": controls.STUDY, "leads": leads.STUDY, "noise": noise.STUDY}
+STUDIES = eigen.STUDIES | LITTWIN_WOLF | FOLLOW_UPS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,9 @@ from multiverse_jax.sweeps.pooling import Outcomes
 SUPPORTED, CONTRADICTED, NOT_RESOLVED = "supported", "contradicted", "not resolved"
 WITHHELD = "withheld"
 NEGATIVE, POSITIVE = (-math.inf, 0.0), (0.0, math.inf)
+# Cohen's kappa: the share of the way from chance to no errors. Unlike a limit on the error, it
+# is 0 for any blind guess, however many classes there are and however unequal.
+LEAST_KAPPA = 0.1
 
 
 def within(margin: float, centre: float = 0.0) -> tuple[float, float]:
@@ -94,11 +97,6 @@ class Claim:
     def as_dict(self) -> dict[str, Any]:
         fields = ("statement", "quantity", "samples", "interval", "verdict")
         return {name: getattr(self, name) for name in fields}
-
-
-# Cohen's kappa: the share of the way from chance to no errors. Unlike a limit on the error, it
-# is 0 for any blind guess, however many classes there are and however unequal.
-LEAST_KAPPA = 0.1
 
 
 def is_near_chance(trial: Trial) -> bool:

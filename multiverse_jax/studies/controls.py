@@ -28,14 +28,7 @@ from multiverse_jax.studies.copies import (
     table_caption,
     with_copies,
 )
-from multiverse_jax.studies.study import (
-    SPECTRUM,
-    TARGET,
-    Brief,
-    Need,
-    Probe,
-    Study,
-)
+from multiverse_jax.studies.study import SPECTRUM, TARGET, Brief, Need, Probe, Study
 from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pooling import BySeed, Outcomes
 
@@ -51,6 +44,13 @@ CLASSES_TO_SPARE = Need(
     "four classes besides the target's with two training images each: two to tune on, two to train",
     lambda config, dataset: config.data.tuning_classes or len(_paired_classes(dataset)) >= 4,
 )
+CONVENTIONAL, PCA = "k = 1, untuned", "k = 1, tuned, then PCA"
+_ROWS = (CONVENTIONAL, PLAIN, PCA, COSINE, *COPIED)
+# PCA keeps as many dimensions as this row's embedding uses.
+_MATCHED = "k = 5"
+
+
+# The methods, and the search for each one's weight decay.
 
 
 def methods(brief: Brief) -> list[Overrides]:
@@ -116,10 +116,7 @@ def search_table(outcomes: Outcomes) -> Table:
     )
 
 
-CONVENTIONAL, PCA = "k = 1, untuned", "k = 1, tuned, then PCA"
-_ROWS = (CONVENTIONAL, PLAIN, PCA, COSINE, *COPIED)
-# PCA keeps as many dimensions as this row's embedding uses.
-_MATCHED = "k = 5"
+# The comparison of the tuned methods.
 
 
 def conventional(base: ConfigDict, scale: str) -> list[Overrides]:
@@ -217,16 +214,14 @@ def pictures(outcomes: Outcomes) -> list[Picture]:
     return gains_pictures(comparisons, "the untuned network of one copy")
 
 
-STUDIES = {
-    "controls": Study(
-        "Copies against simpler ways to a good embedding",
-        conventional,
-        claims,
-        pictures,
-        tables,
-        needs=(*SPECTRUM, TARGET, CLASSES_TO_SPARE),
-        sequel=tuned,
-        probes=probes,
-        shows_all=True,
-    ),
-}
+STUDY = Study(
+    "Copies against simpler ways to a good embedding",
+    conventional,
+    claims,
+    pictures,
+    tables,
+    needs=(*SPECTRUM, TARGET, CLASSES_TO_SPARE),
+    sequel=tuned,
+    probes=probes,
+    shows_all=True,
+)

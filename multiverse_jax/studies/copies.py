@@ -19,6 +19,13 @@ EQUAL_UPDATES_NOTE = (
     "Each of k hidden copies sees one batch in k. At equal updates, the network trains k times as "
     "long, which favours it, since its other layers then get k times the updates."
 )
+# The least noisy come first. Large targets lack those over all pairs.
+MEASURES = {
+    "transfer_all_pairs_accuracy": "Cosine, all pairs",
+    "transfer_accuracy": "Cosine, listed pairs",
+    "transfer_joint_bayesian_all_pairs_accuracy": "Joint Bayesian, all pairs",
+    "transfer_joint_bayesian_accuracy": "Joint Bayesian, listed pairs",
+}
 
 
 class Row(NamedTuple):
@@ -46,15 +53,6 @@ def lengthened(base: ConfigDict, times: int) -> Overrides:
 def with_copies(base: ConfigDict, copies: int) -> Overrides:
     """Copies in the head, over an embedding, which a trunk without one is given."""
     return {K: copies, "multiverse.at": ("head",), "model.embedding": base.model.embedding or 100}
-
-
-# The least noisy come first. Large targets lack those over all pairs.
-MEASURES = {
-    "transfer_all_pairs_accuracy": "Cosine, all pairs",
-    "transfer_accuracy": "Cosine, listed pairs",
-    "transfer_joint_bayesian_all_pairs_accuracy": "Joint Bayesian, all pairs",
-    "transfer_joint_bayesian_accuracy": "Joint Bayesian, listed pairs",
-}
 
 
 def measures_in(rows: Iterable[BySeed]) -> list[str]:

@@ -1,8 +1,9 @@
 """The studies of Eigen et al., Section 3: their nets, their claims, and Figs. 2 to 7."""
 
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -12,12 +13,7 @@ from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import NEGATIVE, POSITIVE, Claim, within
 from multiverse_jax.studies.sizing import Shape, Sizer
-from multiverse_jax.studies.study import (
-    RECURSIVE,
-    TEST,
-    UNTRAINED_TRUNK,
-    Study,
-)
+from multiverse_jax.studies.study import RECURSIVE, TEST, UNTRAINED_TRUNK, Brief, Study
 from multiverse_jax.sweeps.folder import Overrides, Trial
 from multiverse_jax.sweeps.pictures import SEEDS_NOTE, draw_curve
 from multiverse_jax.sweeps.pooling import Outcomes, mean_and_range
@@ -30,39 +26,67 @@ if TYPE_CHECKING:
 Pairing = Callable[[Outcomes], list[tuple[Outcomes, Outcomes]]]
 
 # By scale.
-DEPTHS = {"laptop": (1, 2, 4, 8), "paper": (1, 2, 4, 8, 16)}
-WIDTHS = {"laptop": (16, 32), "paper": (32, 64, 128, 256)}
-MATCHED_PAIRS = {"laptop": 4, "paper": 20}
-INITIALISED_DEPTHS = {"laptop": (2, 8, 16), "paper": (2, 4, 8, 16)}
+DEPTHS = {"laptop": (1, 2, 4, 8), "workstation": (1, 2, 4, 8), "paper": (1, 2, 4, 8, 16)}
+WIDTHS = {"laptop": (16, 32), "workstation": (32, 64), "paper": (32, 64, 128, 256)}
+WIDTHS_OF_SEED_0 = {"workstation": (128,)}
+MATCHED_PAIRS = {"laptop": 4, "workstation": 6, "paper": 20}
+MATCHED_WIDTHS = {"laptop": range(16, 41), "workstation": range(32, 73), "paper": range(16, 257)}
+INITIALISED_DEPTHS = {"laptop": (2, 8, 16), "workstation": (2, 8, 16), "paper": (2, 4, 8, 16)}
+# The paper's SVHN nets are smaller than its others.
+_DEEPEST_FOR_SVHN, _WIDEST_MATCHED_FOR_SVHN = 8, 150
+
+ERRORS = {"test_error": "test error", "train_error": "training error"}
+TABLE_1 = {"cifar10": "16.0%", "svhn": "3.1%"}
+# How far apart two errors may be, as a share of their mean, and still be "about the same".
+SAME_WITHIN_PERCENT = 5
+_KINDS = {True: "tied", False: "untied"}
+_LAYERS_TITLE = "Layers after the first, L"
 
 
-def _depths(base: ConfigDict, scale: str) -> tuple[int, ...]:
-    return DEPTHS["laptop" if base.data.name == "svhn" else scale]
+# Which nets each study trains, and which of them it compares.
+
+
+def _depths(base: ConfigDict, scale: str) -> list[int]:
+    return [n for n in DEPTHS[scale] if base.data.name != "svhn" or n <= _DEEPEST_FOR_SVHN]
+
+
+def _grid_of(widths: Sequence[int], depths: Sequence[int]) -> list[Overrides]:
+    shapes = itertools.product(widths, depths, _KINDS)
+    return [Shape(layers, tied, maps).overrides for maps, layers, tied in shapes]
 
 
 def grid(base: ConfigDict, scale: str) -> list[Overrides]:
-    *rest, largest = itertools.product(WIDTHS[scale], _depths(base, scale), (True, False))
-    # Table 1 needs only the largest, so a study that is cut short has it.
-    shapes = [largest, *rest]
-    return [Shape(layers, tied, maps).overrides for maps, layers, tied in shapes]
+    """From narrow to wide, so that a study which is cut short has whole widths."""
+    *rest, largest = _grid_of(WIDTHS[scale], _depths(base, scale))
+    # Table 1 needs only the paper's largest net, so that one need not wait for the others.
+    return [largest, *rest] if scale == "paper" else [*rest, largest]
+
+
+def wider_grid(brief: Brief) -> list[Overrides]:
+    """Nets too dear to repeat. As a sequel, they run after all seeds of the cheaper ones."""
+    widths = WIDTHS_OF_SEED_0.get(brief.scale, ()) if brief.config.seed == 0 else ()
+    return _grid_of(widths, _depths(brief.config, brief.scale))
 
 
 def tied_depths(base: ConfigDict, scale: str) -> list[Overrides]:
     return [Shape(layers, True, base.model.maps).overrides for layers in _depths(base, scale)]
 
 
-def same_shape_pairs(base: ConfigDict, scale: str) -> list[Overrides]:
-    return [trial for trial in grid(base, scale) if trial["model.layers"] > 1]
+def _with_twins(trials: Sequence[Overrides]) -> list[Overrides]:
+    """One layer is the same net, tied or untied."""
+    return [trial for trial in trials if trial["model.layers"] > 1]
 
 
 def same_size_pairs(base: ConfigDict, scale: str) -> list[Overrides]:
-    widest = 150 if base.data.name == "svhn" else 256
-    maps = range(16, widest + 1 if scale == "paper" else 41)
+    maps = MATCHED_WIDTHS[scale]
+    if base.data.name == "svhn":
+        maps = range(maps.start, min(maps.stop, _WIDEST_MATCHED_FOR_SVHN + 1))
     pairs = Sizer.of(base).matched_pairs(MATCHED_PAIRS[scale], range(2, 9), maps)
     if not pairs:
         raise UserError(
             "No tied and untied nets of this scale are within 1% in size for this data."
         )
+    pairs.sort(key=lambda pair: pair[1].maps)
     return [shape.overrides for pair in pairs for shape in pair]
 
 
@@ -111,10 +135,46 @@ def by_size(outcomes: Outcomes) -> list[tuple[Outcomes, Outcomes]]:
     return pairs
 
 
-ERRORS = {"test_error": "test error", "train_error": "training error"}
-TABLE_1 = {"cifar10": "16.0%", "svhn": "3.1%"}
-# How far apart two errors may be, as a share of their mean, and still be "about the same".
-SAME_WITHIN_PERCENT = 5
+# What the paper claims, as quantities that the trials measure.
+
+
+def _in_common(
+    outcomes: Outcomes, parts: Sequence[Set[Shape]], fewest: int = 1
+) -> tuple[Outcomes, int]:
+    """The trials to judge by, and their number of parts, where seeds have come unequally far.
+
+    A seed's figure compares with another's only if both are of the same nets. So this takes the
+    most parts that two seeds have finished (or one seed, if no two share `fewest`), with every seed
+    that has finished them.
+    """
+    done = {
+        seed: {index for index, part in enumerate(parts) if part <= set(map(shape_of, own.trials))}
+        for seed, own in outcomes.finished.split("seed").items()
+    }
+    of_two = (one & other for one, other in itertools.combinations(done.values(), 2))
+    chosen = max(of_two, key=len, default=set())
+    if len(chosen) < fewest:
+        chosen = max(done.values(), key=len, default=set())
+    if len(chosen) < fewest:
+        return Outcomes([]), 0
+    shapes = {shape for index in chosen for shape in parts[index]}
+    counted = outcomes.finished.keep(lambda trial: chosen <= done[trial.values["seed"]])
+    return counted.keep(lambda trial: shape_of(trial) in shapes), len(chosen)
+
+
+def _falls_on_the_grid(
+    statement: str,
+    quantity: str,
+    outcomes: Outcomes,
+    statistic: Callable[[Outcomes], float],
+    fewest_widths: int = 1,
+) -> Claim:
+    """A claim that `statistic` is negative, judged on whole widths."""
+    widths = [set(nets(width)) for width in outcomes.split("model.maps").values()]
+    counted, _ = _in_common(outcomes, widths, fewest_widths)
+    if used := counted.levels("model.maps"):
+        quantity += f" (M = {', '.join(map(str, used))})"
+    return Claim(statement, quantity, counted.per_seed(statistic), NEGATIVE)
 
 
 def _value(trial: Trial, name: str) -> float:
@@ -122,7 +182,10 @@ def _value(trial: Trial, name: str) -> float:
 
 
 def _per_doubling(error: str, of: str, holding: str) -> Callable[[Outcomes], float]:
-    """Points of error for each doubling of one quantity, by regression on it and on another."""
+    """Points of error for each doubling of one quantity, by regression on it and on another.
+
+    The other may be constant, but the first must vary apart from it.
+    """
 
     def slope(seed: Outcomes) -> float:
         sizes = np.log2([[_value(trial, of), _value(trial, holding), 2] for trial in seed.trials])
@@ -133,13 +196,14 @@ def _per_doubling(error: str, of: str, holding: str) -> Callable[[Outcomes], flo
 
 def size_helps(outcomes: Outcomes) -> list[Claim]:
     return [
-        Claim(
+        _falls_on_the_grid(
             f"More {size} lower the training error.",
-            f"Points of training error for each doubling of the {size}, over the whole grid",
-            outcomes.per_seed(_per_doubling("train_error", f"model.{size}", f"model.{other}")),
-            NEGATIVE,
+            f"Points of training error for each doubling of the {size}, in tied and untied nets",
+            outcomes,
+            _per_doubling("train_error", f"model.{size}", f"model.{other}"),
+            fewest_widths,
         )
-        for size, other in (("maps", "layers"), ("layers", "maps"))
+        for size, other, fewest_widths in (("maps", "layers", 2), ("layers", "maps", 1))
     ]
 
 
@@ -156,38 +220,38 @@ def table_1(outcomes: Outcomes) -> list[Table]:
 
 def tied_layers_help(outcomes: Outcomes) -> list[Claim]:
     return [
-        Claim(
+        _falls_on_the_grid(
             f"More layers alone lower the {title}.",
             f"Points of {title} for each doubling of the layers, in tied nets",
-            tying(outcomes, True).per_seed(_per_doubling(error, "model.layers", "model.maps")),
-            NEGATIVE,
+            tying(outcomes, True),
+            _per_doubling(error, "model.layers", "model.maps"),
         )
         for error, title in ERRORS.items()
     ]
 
 
 def layers_help(outcomes: Outcomes) -> list[Claim]:
-    untied = Claim(
+    untied = _falls_on_the_grid(
         "A budget of parameters is better spent on more layers.",
         "Points of test error for each doubling of the layers, in untied nets of equal size",
-        tying(outcomes, False).per_seed(_per_doubling("test_error", "model.layers", "num_params")),
-        NEGATIVE,
+        tying(outcomes, False),
+        _per_doubling("test_error", "model.layers", "num_params"),
+        # At one width the layers decide the parameters, and no regression can part the two.
+        fewest_widths=2,
     )
     return [*tied_layers_help(outcomes), untied]
 
 
 def parameters_help(outcomes: Outcomes) -> list[Claim]:
-    def gap(error: str) -> Callable[[Outcomes], float]:
-        return lambda seed: (
-            100 * np.mean([u.mean(error) - t.mean(error) for t, u in by_shape(seed)])
-        )
+    def gap(error: str, seed: Outcomes) -> float:
+        return 100 * np.mean([u.mean(error) - t.mean(error) for t, u in by_shape(seed)])
 
     return [
-        Claim(
+        _falls_on_the_grid(
             f"More parameters alone lower the {title}.",
             f"Points of {title}, untied minus tied, at equal maps and layers",
-            outcomes.per_seed(gap(error)),
-            NEGATIVE,
+            outcomes,
+            functools.partial(gap, error),
         )
         for error, title in ERRORS.items()
     ]
@@ -198,11 +262,14 @@ def maps_do_not_matter(outcomes: Outcomes) -> list[Claim]:
         tied, untied = np.mean([[n.mean("test_error") for n in pair] for pair in by_size(seed)], 0)
         return 200 * (tied - untied) / (tied + untied) if tied != untied else 0.0
 
+    pairs = [{*nets(tied), *nets(untied)} for tied, untied in by_size(outcomes.finished)]
+    counted, count = _in_common(outcomes, pairs)
     return [
         Claim(
             "At equal parameters and layers, the number of maps hardly matters.",
-            "Test error, tied (more maps) minus untied, in percent of their mean",
-            outcomes.per_seed(gap),
+            "Test error, tied (more maps) minus untied, in percent of their mean, "
+            f"over {count} pair(s)",
+            counted.per_seed(gap),
             within(SAME_WITHIN_PERCENT),
         )
     ]
@@ -234,7 +301,7 @@ def identity_helps(outcomes: Outcomes) -> list[Claim]:
     ]
 
 
-_KINDS = {True: "tied", False: "untied"}
+# Figs. 2 to 7.
 
 
 def grids(outcomes: Outcomes) -> list[Picture]:
@@ -242,7 +309,7 @@ def grids(outcomes: Outcomes) -> list[Picture]:
 
 
 def _grid(outcomes: Outcomes, kind: str) -> Picture:
-    figure, axes = figures.new_figure("Layers after the first, L", "Maps, M")
+    figure, axes = figures.new_figure(_LAYERS_TITLE, "Maps, M")
     found = nets(outcomes)
     for shape, net in found.items():
         axes.plot(shape.layers, shape.maps, **figures.series(0))
@@ -283,46 +350,51 @@ def _draw_contours(axes: "Axes", found: Mapping[Shape, Outcomes], tied: bool) ->
     axes.clabel(lines, fmt=figures.short_number, fontsize=7)
 
 
-def tied_depth_curves(outcomes: Outcomes) -> list[Picture]:
+def _error_curves(
+    prefix: str,
+    xlabel: str,
+    lines: Mapping[str, Mapping[Any, Outcomes]],
+    caption: str,
+    ticks: Sequence[float] = (),
+    columns: int = 4,
+) -> list[Picture]:
+    """A picture for each error. `lines` has the nets at each x, by their line's label."""
     pictures = []
     for error, title in ERRORS.items():
-        figure, axes = figures.new_figure("Layers after the first, L", title.capitalize())
-        for index, (maps, width) in enumerate(tying(outcomes, True).split("model.maps").items()):
-            style = figures.series(index, label=f"M = {maps}")
-            draw_curve(axes, width.split("model.layers"), error, **style)
-        _finish(axes, outcomes.levels("model.layers"))
-        caption = f"Tied nets: along a line the parameters do not change. {SEEDS_NOTE}"
-        pictures.append(Picture(f"tied-{error}", figure, caption))
+        figure, axes = figures.new_figure(xlabel, title.capitalize())
+        for index, (label, points) in enumerate(lines.items()):
+            draw_curve(axes, points, error, **figures.series(index, label=label))
+        figures.log_axis(axes.xaxis, ticks)
+        figures.percent_axis(axes.yaxis)
+        if axes.containers:
+            figures.add_legend(axes, columns)
+        pictures.append(Picture(prefix + error, figure, f"{caption} {SEEDS_NOTE}"))
     return pictures
+
+
+def tied_depth_curves(outcomes: Outcomes) -> list[Picture]:
+    widths = tying(outcomes, True).split("model.maps")
+    lines = {f"M = {maps}": width.split("model.layers") for maps, width in widths.items()}
+    caption = "Tied nets: along a line the parameters do not change."
+    return _error_curves("tied-", _LAYERS_TITLE, lines, caption, outcomes.levels("model.layers"))
 
 
 def depth_curves(outcomes: Outcomes) -> list[Picture]:
-    pictures = tied_depth_curves(outcomes)
-    for error, title in ERRORS.items():
-        figure, axes = figures.new_figure("Parameters", title.capitalize())
-        for index, (layers, depth) in enumerate(
-            tying(outcomes, False).split("model.layers").items()
-        ):
-            points = {net.mean("num_params"): net for net in nets(depth).values()}
-            draw_curve(axes, points, error, **figures.series(index, label=f"L = {layers}"))
-        _finish(axes, ())
-        pictures.append(Picture(f"untied-{error}", figure, f"Untied nets. {SEEDS_NOTE}"))
-    return pictures
+    lines = {
+        f"L = {layers}": {net.mean("num_params"): net for net in nets(depth).values()}
+        for layers, depth in tying(outcomes, False).split("model.layers").items()
+    }
+    untied = _error_curves("untied-", "Parameters", lines, "Untied nets.")
+    return [*tied_depth_curves(outcomes), *untied]
 
 
 def initialisation_curves(outcomes: Outcomes) -> list[Picture]:
-    pictures = []
-    for error, title in ERRORS.items():
-        figure, axes = figures.new_figure("Layers after the first, L", title.capitalize())
-        for index, (tied, init) in enumerate(
-            (t, i) for i in ("identity", "gaussian") for t in _KINDS
-        ):
-            points = outcomes.where({"model.tied": tied, "model.stack_init": init})
-            style = figures.series(index, label=f"{init}, {_KINDS[tied]}")
-            draw_curve(axes, points.split("model.layers"), error, **style)
-        _finish(axes, outcomes.levels("model.layers"), columns=2)
-        pictures.append(Picture(error, figure, f"{SEEDS_NOTE} Nets that diverged are left out."))
-    return pictures
+    lines = {}
+    for init, (tied, kind) in itertools.product(("identity", "gaussian"), _KINDS.items()):
+        alike = outcomes.where({"model.tied": tied, "model.stack_init": init})
+        lines[f"{init}, {kind}"] = alike.split("model.layers")
+    caption, depths = "Nets that diverged are left out.", outcomes.levels("model.layers")
+    return _error_curves("", _LAYERS_TITLE, lines, caption, depths, columns=2)
 
 
 def tied_against_untied(outcomes: Outcomes, pairing: Pairing) -> list[Picture]:
@@ -344,57 +416,47 @@ def tied_against_untied(outcomes: Outcomes, pairing: Pairing) -> list[Picture]:
     return pictures
 
 
-def _finish(axes: "Axes", ticks: Sequence[float], columns: int = 4) -> None:
-    figures.log_axis(axes.xaxis, ticks)
-    figures.percent_axis(axes.yaxis)
-    if axes.containers:
-        figures.add_legend(axes, columns)
-
-
-_NEEDS = RECURSIVE, UNTRAINED_TRUNK, TEST
+_study = functools.partial(Study, needs=(RECURSIVE, UNTRAINED_TRUNK, TEST))
 
 STUDIES = {
-    "grid": Study(
+    "grid": _study(
         "Maps and layers, tied and untied (Figs. 2 and 3, Table 1)",
         grid,
         size_helps,
         grids,
         table_1,
-        needs=_NEEDS,
+        sequel=wider_grid,
     ),
-    "layers": Study(
+    "layers": _study(
         "Case 1: layers, at fixed maps and parameters (Figs. 4 and 5)",
         grid,
         layers_help,
         depth_curves,
-        needs=_NEEDS,
+        sequel=wider_grid,
     ),
-    "tied": Study(
+    "tied": _study(
         "Case 1 at one width: tied layers (Fig. 4)",
         tied_depths,
         tied_layers_help,
         tied_depth_curves,
-        needs=_NEEDS,
     ),
-    "parameters": Study(
+    "parameters": _study(
         "Case 2: parameters, at fixed maps and layers (Fig. 6)",
-        same_shape_pairs,
+        lambda base, scale: _with_twins(grid(base, scale)),
         parameters_help,
         lambda outcomes: tied_against_untied(outcomes, by_shape),
-        needs=_NEEDS,
+        sequel=lambda brief: _with_twins(wider_grid(brief)),
     ),
-    "maps": Study(
+    "maps": _study(
         "Case 3: maps, at fixed parameters and layers (Fig. 7)",
         same_size_pairs,
         maps_do_not_matter,
         lambda outcomes: tied_against_untied(outcomes, by_size),
-        needs=_NEEDS,
     ),
-    "initialisation": Study(
+    "initialisation": _study(
         "Identity against Gaussian initialisation (Section 3.1)",
         initialisations,
         identity_helps,
         initialisation_curves,
-        needs=_NEEDS,
     ),
 }

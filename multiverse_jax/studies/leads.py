@@ -19,13 +19,7 @@ from multiverse_jax.studies.copies import (
     table_caption,
     with_copies,
 )
-from multiverse_jax.studies.study import (
-    SPECTRUM,
-    TARGET,
-    UNTRAINED_TRUNK,
-    Brief,
-    Study,
-)
+from multiverse_jax.studies.study import SPECTRUM, TARGET, UNTRAINED_TRUNK, Brief, Study
 from multiverse_jax.sweeps.folder import Overrides, Trial
 from multiverse_jax.sweeps.pooling import BySeed, Outcomes
 
@@ -117,15 +111,13 @@ def pictures(outcomes: Outcomes) -> list[Picture]:
     return gains_pictures(_comparisons(outcomes), "one copy under the same conditions,")
 
 
-STUDIES = {
-    "leads": Study(
-        "Copies under other conditions",
-        from_scratch,
-        claims,
-        pictures,
-        tables,
-        needs=(UNTRAINED_TRUNK, *SPECTRUM, TARGET),
-        sequel=on_a_trained_trunk,
-        shows_all=True,
-    ),
-}
+STUDY = Study(
+    "Copies under other conditions",
+    from_scratch,
+    claims,
+    pictures,
+    tables,
+    needs=(UNTRAINED_TRUNK, *SPECTRUM, TARGET),
+    sequel=on_a_trained_trunk,
+    shows_all=True,
+)

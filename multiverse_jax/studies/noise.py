@@ -10,19 +10,8 @@ from multiverse_jax.models.names import layer_names
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import MISSING, Picture, Table
 from multiverse_jax.studies.claims import NEGATIVE, Claim
-from multiverse_jax.studies.copies import (
-    EQUAL_UPDATES_NOTE,
-    K,
-    Row,
-    lengthened,
-)
-from multiverse_jax.studies.study import (
-    COPIES_IN_TRUNK,
-    TEST,
-    UNTRAINED_TRUNK,
-    Probe,
-    Study,
-)
+from multiverse_jax.studies.copies import EQUAL_UPDATES_NOTE, K, Row, lengthened
+from multiverse_jax.studies.study import COPIES_IN_TRUNK, TEST, UNTRAINED_TRUNK, Probe, Study
 from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pictures import SEEDS_NOTE, draw_samples
 from multiverse_jax.sweeps.pooling import Outcomes, mean_and_range, points_gained
@@ -119,15 +108,13 @@ def pictures(outcomes: Outcomes) -> list[Picture]:
     return [Picture("error", figure, f"Test images, with averaged weights. {SEEDS_NOTE}")]
 
 
-STUDIES = {
-    "noise": Study(
-        "Copies in the first layer, against image noise",
-        first_layer_copies,
-        claims,
-        pictures,
-        tables,
-        needs=(UNTRAINED_TRUNK, COPIES_IN_TRUNK, TEST),
-        probes=probes,
-        shows_all=True,
-    ),
-}
+STUDY = Study(
+    "Copies in the first layer, against image noise",
+    first_layer_copies,
+    claims,
+    pictures,
+    tables,
+    needs=(UNTRAINED_TRUNK, COPIES_IN_TRUNK, TEST),
+    probes=probes,
+    shows_all=True,
+)

@@ -1,7 +1,10 @@
 """Littwin and Wolf on the embedding and the head: what k, λ and weight decay do to them."""
 
 import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -9,32 +12,29 @@ from ml_collections import ConfigDict
 from multiverse_jax.config.schema import SCHEMA
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.evaluation.rademacher import trained_head_complexity
+from multiverse_jax.evaluation.spectra import fisher_spectrum
 from multiverse_jax.inference.model import Model
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.page import Picture
-from multiverse_jax.studies.claims import NEGATIVE, Claim, within
-from multiverse_jax.studies.copies import (
-    DECAY,
-    PENALTY,
-    USUAL_DECAY,
-    K,
-    with_copies,
-)
-from multiverse_jax.studies.study import (
-    SPECTRUM,
-    Probe,
-    Study,
-)
+from multiverse_jax.studies.claims import NEGATIVE, POSITIVE, Claim, within
+from multiverse_jax.studies.copies import DECAY, PENALTY, USUAL_DECAY, K, with_copies
+from multiverse_jax.studies.study import SPECTRUM, Probe, Study
 from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pictures import SEEDS_NOTE, draw_curve
 from multiverse_jax.sweeps.pooling import Outcomes
 
 # By scale.
-COPIES = {"laptop": (1, 3, 5, 10, 15), "paper": (1, 2, 3, 5, 7, 10, 15)}
+COPIES = {
+    "laptop": (1, 3, 5, 10, 15),
+    "workstation": (1, 3, 5, 10, 15),
+    "paper": (1, 2, 3, 5, 7, 10, 15),
+}
 # A change of rank, in percent, that still counts as stable.
 STABLE_WITHIN_PERCENT = 10
 _COPIES_FOR_REGULARISATION = 5
 _RANKS = {"effective_rank": "as it is", "centred_effective_rank": "centred"}
+_COMPLEXITY, _DIRECTIONS = "rademacher.estimate", "fisher.directions"
+_MOST_IMAGES_FOR_COMPLEXITY = 2000
 
 
 def over_copies(base: ConfigDict, scale: str) -> list[Overrides]:
@@ -79,6 +79,7 @@ def claims_on_copies(outcomes: Outcomes) -> list[Claim]:
             within(STABLE_WITHIN_PERCENT),
         ),
         _complexity_claim(outcomes),
+        _fisher_claim(outcomes),
     ]
 
 
@@ -134,6 +135,7 @@ def pictures_of_copies(outcomes: Outcomes) -> list[Picture]:
             "spectra", spectra, "The spectrum of the embedding on validation images; one seed."
         ),
         Picture("copies", ranks, f"Eigenvalues that hold 99.9% of the trace. {SEEDS_NOTE}"),
+        *_fisher_pictures(outcomes),
         *_complexity_pictures(outcomes),
     ]
 
@@ -161,52 +163,134 @@ def pictures_of_regularisation(outcomes: Outcomes) -> list[Picture]:
     return pictures
 
 
-_KEY = "rademacher"
-_ESTIMATE = f"{_KEY}.estimate"
-_MOST_IMAGES = 2000
-
-
-def measure(model: Model, dataset: Dataset) -> dict[str, float]:
-    embeddings = model.embed_decoded(dataset.train.spread(_MOST_IMAGES).images)
-    return dataclasses.asdict(trained_head_complexity(embeddings, model.params["head"]["kernel"]))
+# What is measured on each trained model.
 
 
 def probes(outcomes: Outcomes) -> list[Probe]:
-    return [Probe(trial, _KEY, measure) for trial in outcomes.finished.trials]
+    measures = {"rademacher": measure_complexity, "fisher": measure_fisher}
+    return [Probe(trial, *each) for trial in outcomes.finished.trials for each in measures.items()]
 
 
-def _measured(outcomes: Outcomes) -> Outcomes:
+def _per_measured_seed(
+    outcomes: Outcomes, measured: Outcomes, statistic: Callable[[Outcomes], float]
+) -> list[float]:
+    """For each seed whose trials are all among `measured`."""
+    lacking = {trial.values["seed"] for trial in outcomes.trials if trial not in measured.trials}
+    return measured.keep(lambda trial: trial.values["seed"] not in lacking).per_seed(statistic)
+
+
+def measure_complexity(model: Model, dataset: Dataset) -> dict[str, float]:
+    embeddings = model.embed_decoded(dataset.train.spread(_MOST_IMAGES_FOR_COMPLEXITY).images)
+    return dataclasses.asdict(trained_head_complexity(embeddings, model.params["head"]["kernel"]))
+
+
+def _with_complexity(outcomes: Outcomes) -> Outcomes:
     """A dead embedding has a complexity of 0, and so no logarithm."""
-    return outcomes.keep(lambda trial: _KEY in trial.result and trial.result[_KEY]["estimate"] > 0)
+    return outcomes.keep(lambda trial: trial.result.get("rademacher", {}).get("estimate", 0) > 0)
 
 
 def _complexity_claim(outcomes: Outcomes) -> Claim:
     def exponent(seed: Outcomes) -> float:
         copies = [trial.values[K] for trial in seed.trials]
-        return np.polyfit(np.log(copies), np.log(seed.figures(_ESTIMATE)), 1)[0]
+        return np.polyfit(np.log(copies), np.log(seed.figures(_COMPLEXITY)), 1)[0]
 
-    whole = [n for n, seed in outcomes.split("seed").items() if _measured(seed) == seed]
     return Claim(
         "The complexity of the trained head falls as 1/√k.",
         "Exponent of k in its Rademacher complexity, measured on training images",
-        outcomes.keep(lambda trial: trial.values["seed"] in whole).per_seed(exponent),
+        _per_measured_seed(outcomes, _with_complexity(outcomes), exponent),
         within(0.1, centre=-0.5),
     )
 
 
 def _complexity_pictures(outcomes: Outcomes) -> list[Picture]:
-    if not (by_copies := _measured(outcomes).split(K)):
+    if not (by_copies := _with_complexity(outcomes).split(K)):
         return []
     figure, axes = figures.new_figure("Copies, k", "Rademacher complexity")
-    draw_curve(axes, by_copies, _ESTIMATE, **figures.series(0, label="measured"))
+    draw_curve(axes, by_copies, _COMPLEXITY, **figures.series(0, label="measured"))
     fewest = min(by_copies)
     counts = np.linspace(fewest, max(by_copies))
-    claimed = by_copies[fewest].mean(_ESTIMATE) * np.sqrt(fewest / counts)
+    claimed = by_copies[fewest].mean(_COMPLEXITY) * np.sqrt(fewest / counts)
     axes.plot(counts, claimed, label="1/√k", **figures.GUIDE)
     axes.set(xticks=list(by_copies), ylim=(0, None))
     figures.add_legend(axes)
     caption = f"Of linear heads as long as the trained one, on its embedding. {SEEDS_NOTE}"
     return [Picture("complexity", figure, caption)]
+
+
+def measure_fisher(model: Model, dataset: Dataset) -> dict[str, Any]:
+    assert dataset.validation  # The study is refused without one.
+    labels = dataset.validation.labels
+    scores = fisher_spectrum(model.embed_decoded(dataset.validation.images), labels).tolist()
+    directions = discriminative_directions(scores, len(labels), len(np.unique(labels)))
+    return {"spectrum": scores, "directions": directions}
+
+
+def discriminative_directions(scores: Sequence[float], images: int, classes: int) -> float | None:
+    """Counts each direction by the share of its variance that lies between classes.
+
+    That share is γ / (1 + γ) for a Fisher score γ, and the sum is Pillai's trace: the R² of the
+    classes − 1 contrasts between classes, regressed on the embedding. It is adjusted as any R² is,
+    or directions of mere noise would count and favour a higher rank. It is None if the images are
+    too few to show how every direction varies within classes.
+
+    >>> round(discriminative_directions([1e9, 1, 0], images=10**6, classes=3), 3)
+    1.5
+    """
+    if len(scores) >= images - classes:
+        return None
+    unexplained = classes - 1 - sum(score / (1 + score) for score in scores)
+    return float(classes - 1 - unexplained * (images - 1) / (images - 1 - len(scores)))
+
+
+def _with_directions(outcomes: Outcomes) -> Outcomes:
+    return outcomes.keep(lambda trial: trial.result.get("fisher", {}).get("directions") is not None)
+
+
+def _fisher_claim(outcomes: Outcomes) -> Claim:
+    """The paper says this of multiverse networks as such, so every k above 1 counts alike."""
+
+    def gain(seed: Outcomes) -> float:
+        copied = seed.keep(lambda trial: trial.values[K] > 1)
+        return copied.mean(_DIRECTIONS) - seed.where({K: 1}).mean(_DIRECTIONS)
+
+    return Claim(
+        "Copies give the embedding more discriminative directions.",
+        "Directions gained over k = 1, as a mean over the other k, on validation images",
+        _per_measured_seed(outcomes, _with_directions(outcomes), gain),
+        POSITIVE,
+    )
+
+
+def _fisher_pictures(outcomes: Outcomes) -> list[Picture]:
+    if not (by_copies := _with_directions(outcomes).split(K)):
+        return []
+    spectra, axes = figures.new_figure("Direction, by rank", "Fisher score")
+    for index, (copies, group) in enumerate(by_copies.items()):
+        seeds = [trial.result["fisher"]["spectrum"] for trial in group.trials]
+        scores = np.array([np.mean(each) for each in itertools.zip_longest(*seeds, fillvalue=0)])
+        style = figures.series(index, label=f"k = {copies}", markevery=0.2)
+        axes.plot(np.flatnonzero(scores) + 1, scores[scores > 0], **style)
+    figures.log_axis(axes.yaxis)
+    axes.locator_params("x", integer=True)
+    figures.add_legend(axes, 4)
+
+    counts, axes = figures.new_figure("Copies, k", "Discriminative directions")
+    draw_curve(axes, by_copies, _DIRECTIONS, **figures.series(0))
+    axes.set(xticks=list(by_copies))
+    return [
+        Picture(
+            "fisher",
+            spectra,
+            "Variance between classes over variance within them, on validation images. "
+            "Lines are means over seeds, and zeros are left out.",
+        ),
+        Picture(
+            "directions",
+            counts,
+            "Each direction counts by the share of its variance that lies between classes, "
+            f"beyond what chance gives. {SEEDS_NOTE}",
+        ),
+    ]
 
 
 STUDIES = {

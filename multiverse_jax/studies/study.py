@@ -80,7 +80,7 @@ class Study:
     """A named list of trials, and the claims, figures and tables made from their results.
 
     Attributes:
-        design: From the base config and the scale ("laptop" or "paper"), one seed's trials.
+        design: From the base config and the scale, one seed's trials. The config is resolved.
         claims: Gets all trials.
         pictures: Gets the finished ones, if there are any. So does `tables`.
         needs: What the config and its data must have, which is checked before anything runs.

@@ -16,11 +16,7 @@ from multiverse_jax.studies.copies import (
     measures_in,
     with_copies,
 )
-from multiverse_jax.studies.study import (
-    SPECTRUM,
-    TARGET,
-    Study,
-)
+from multiverse_jax.studies.study import SPECTRUM, TARGET, Study
 from multiverse_jax.sweeps.folder import Overrides
 from multiverse_jax.sweeps.pooling import BySeed, Outcomes, mean_and_range, points_gained
 
@@ -102,14 +98,12 @@ def pictures(outcomes: Outcomes) -> list[Picture]:
     return gains_pictures(comparisons, "the conventional network")
 
 
-STUDIES = {
-    "transfer": Study(
-        "Transfer to unseen classes (Tables IV and V)",
-        rows,
-        claims,
-        pictures,
-        tables,
-        needs=(*SPECTRUM, TARGET),
-        shows_all=True,
-    ),
-}
+STUDY = Study(
+    "Transfer to unseen classes (Tables IV and V)",
+    rows,
+    claims,
+    pictures,
+    tables,
+    needs=(*SPECTRUM, TARGET),
+    shows_all=True,
+)

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 
 SEEDS_NOTE = "Points are means over seeds, and bars run from the lowest seed to the highest."
+MOST_LINES = 8
+_MOST_TICKS = 9
+_STYLE_OF = {split: index for index, split in enumerate(SPLITS)}
 
 
 def draw_curve(axes: "Axes", points: Mapping[Any, Outcomes], name: str, **style: Any) -> None:
@@ -40,11 +43,6 @@ def draw_samples(axes: "Axes", points: Sequence[tuple[Any, Sequence[float]]], **
     places, samples = zip(*points, strict=True)
     mean, low, high = (np.array(list(map(f, samples))) for f in (np.mean, min, max))
     axes.errorbar(places, mean, np.abs([mean - low, high - mean]), capsize=2, **style)
-
-
-MOST_LINES = 8
-_MOST_TICKS = 9
-_STYLE_OF = {split: index for index, split in enumerate(SPLITS)}
 
 
 def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[Picture]:
@@ -65,16 +63,14 @@ def size_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[P
     return [*pictures, Picture(f"error_by_parameters{suffix}", figure, caption)]
 
 
-def cost_pictures(settings: Sequence[Setting], suffix: str, data: str) -> list[Picture]:
-    """One for each cost in which the settings differ. The arguments are as in `size_pictures`."""
+def cost_pictures(settings: Sequence[Setting], suffix: str) -> list[Picture]:
+    """One for each cost in which the settings differ. `suffix` adds to the names."""
     pictures = []
     for cost, title in COSTS.items():
         known = [s for s in settings if s.cost(cost) and s.has("validation_error")]
         if len({setting.cost(cost) for setting in known}) > 1:
             figure = _best_within_budgets(known, cost, title)
-            pictures.append(
-                Picture(f"best_by_{cost}{suffix}", figure, f"{data} {SEEDS_NOTE}".strip())
-            )
+            pictures.append(Picture(f"best_by_{cost}{suffix}", figure, SEEDS_NOTE))
     return pictures
 
 

@@ -33,6 +33,21 @@ _RESULTS = {
     "effective_rank": ("Effective rank", ","),
     "transfer_accuracy": ("Transfer accuracy", ".2%"),
 }
+# Columns of `results.csv`.
+RESULT_COLUMNS = (
+    "num_params",
+    "train_error",
+    "validation_error",
+    "test_error",
+    "effective_rank",
+    "mean_abs_cosine",
+    "path_agreement",
+    "transfer_accuracy",
+    "transfer_all_pairs_accuracy",
+    "steps",
+    "seconds",
+    "images_per_second",
+)
 
 
 def sweep_sections(trials: Sequence[Trial]) -> list[Section]:
@@ -96,7 +111,7 @@ def _answer(settings: Sequence[Setting], data: str, trials: Sequence[Trial]) -> 
 
 def _deploying(settings: Sequence[Setting], data: str, suffix: str) -> list[Section]:
     """Nothing, unless the settings differ in some cost."""
-    if not (pictures := cost_pictures(settings, suffix, "")):
+    if not (pictures := cost_pictures(settings, suffix)):
         return []
     costs = {cost: title for cost, title in COSTS.items() if any(s.cost(cost) for s in settings)}
     tables = []
@@ -180,22 +195,6 @@ def _field_cells(values: Mapping[str, Any], fields: Sequence[str]) -> list[str]:
 
 def _result_cell(value: float | None, style: str) -> str:
     return MISSING if value is None else format(value, style)
-
-
-RESULT_COLUMNS = (
-    "num_params",
-    "train_error",
-    "validation_error",
-    "test_error",
-    "effective_rank",
-    "mean_abs_cosine",
-    "path_agreement",
-    "transfer_accuracy",
-    "transfer_all_pairs_accuracy",
-    "steps",
-    "seconds",
-    "images_per_second",
-)
 
 
 def result_rows(trials: Sequence[Trial]) -> list[dict[str, Any]]:

@@ -37,6 +37,10 @@ def littwin_wolf_world(config, sign):
         "effective_rank": rank,
         "centred_effective_rank": rank + 1,
         "rademacher": {"estimate": 20 * k ** (-0.5 * sign)},
+        "fisher": {
+            "spectrum": (3 * 0.8 ** (np.arange(20) / k ** (sign / 4))).tolist(),
+            "directions": 8 + sign * np.log(k),
+        },
     }
 
 

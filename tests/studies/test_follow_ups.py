@@ -21,6 +21,8 @@ from multiverse_jax.sweeps.request import StoredTrials
 from multiverse_jax.sweeps.running import run_sweep
 from tests.inference.random_models import random_model
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 EPOCHS = 7
 SMALL = {"model.name": "small", "model.maps": 2, "data.target_classes": (8, 9)}
 # The decay that does best on the tuning classes, by k and whether the head is a cosine.
@@ -72,6 +74,7 @@ class World:
 def sweep(tmp_path, monkeypatch):
     """Runs a study in a world. PCA to d dimensions has an accuracy of d percent."""
     monkeypatch.setattr("multiverse_jax.sweeps.request.check_feasible", lambda *_: None)
+    monkeypatch.setattr("multiverse_jax.sweeps.running.record_costs", lambda *_: None)
     monkeypatch.setattr("multiverse_jax.studies.request.read_model", lambda *_, **__: None)
     monkeypatch.setattr(controls, "_after_pca", lambda *_, dimensions: result_of(dimensions / 100))
 

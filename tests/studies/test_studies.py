@@ -13,6 +13,8 @@ from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.request import StoredTrials
 from tests.studies.made_up import eigen_world, littwin_wolf_world, made_up_sweep
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 PAPERS = [
     pytest.param("svhn_tied:small", eigen.STUDIES, eigen_world, id="eigen"),
     pytest.param("cifar100_multiverse:small", LITTWIN_WOLF, littwin_wolf_world, id="l&w"),
@@ -100,6 +102,20 @@ def test_the_report_shows_each_study_even_with_trials_missing(tmp_path, base, st
         assert list(tmp_path.glob(f"figures/{name}-*.pdf"))
 
 
+def test_a_renamed_figure_leaves_no_old_copy_and_the_users_files_stay(tmp_path):
+    folder = made_up_sweep(tmp_path, "digits", ["tied"], eigen_world, sign=1, seeds=1)
+    write_sweep_report(folder)
+    (tmp_path / "figures" / "tied-tied-test_error.png").rename(tmp_path / "figures" / "mine.png")
+    folder.add({}, {"tied/other": folder.studies()["tied/base"]})
+    write_sweep_report(folder)
+    assert {file.name for file in tmp_path.glob("figures/*test_error.pdf")} == {
+        "tied-base-tied-test_error.pdf",
+        "tied-other-tied-test_error.pdf",
+    }
+    assert not (tmp_path / "figures" / "tied-tied-train_error.png").exists()
+    assert (tmp_path / "figures" / "mine.png").exists()
+
+
 def predict(trial, labels, predictions):
     np.savez(trial.folder.evaluation_file, labels=labels, predictions=predictions)
 
@@ -123,7 +139,8 @@ def test_a_net_near_chance_withholds_just_the_verdicts_that_rest_on_it(tmp_path)
     folder = made_up_sweep(tmp_path, "cifar100_multiverse:small", ["rank"], littwin_wolf_world, 1)
     before = claims_in(folder)
     predict(next(t for t in folder.trials() if t.values["multiverse.copies"] == 1), [0, 1], [0, 0])
-    assert [claim.verdict for claim in claims_in(folder)] == ["withheld", "supported", "withheld"]
+    verdicts = [claim.verdict for claim in claims_in(folder)]
+    assert verdicts == ["withheld", "supported", "withheld", "withheld"]
     assert [claim.samples for claim in claims_in(folder)] == [claim.samples for claim in before]
 
 

@@ -100,4 +100,4 @@ def test_a_study_measures_a_model_with_such_a_trunk(tmp_path, monkeypatch):
     monkeypatch.setattr("multiverse_jax.api.sweeping.write_sweep_report", str)
     monkeypatch.setattr("multiverse_jax.studies.rank.COPIES", {"laptop": (1, 2)})
     result = mv.sweep(config_of(Noted, **TARGET), tmp_path / "sweep", {"seed": [0]}, study="rank")
-    assert [len(claim["samples"]) for claim in result.claims] == [1, 1, 1]
+    assert [len(claim["samples"]) for claim in result.claims] == [1, 1, 1, 1]

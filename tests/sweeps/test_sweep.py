@@ -62,6 +62,7 @@ def command(config_file, folder):
     return ["sweep", f"--config={config_file}", f"--workdir={folder.path}"]
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_is_resumed_and_extended_without_retraining(folder, command, monkeypatch):
     words = [*command, "--vary=seed=0,1", "--workers=1"]
     parent = subprocess.Popen([sys.executable, "-m", "multiverse_jax", *words])
@@ -189,7 +190,7 @@ def test_one_bad_trial_is_refused_before_any_runs(folder, command, capsys, flags
         ({"vary": {"seed": "012"}}, "a list of values for seed"),
         ({"vary": {"seed": []}}, "a list of values for seed"),
         ({"vary": ["seed=0,1"]}, "must be a dict"),
-        ({"study": "grid", "scale": "huge"}, "one of laptop, paper"),
+        ({"study": "grid", "scale": "huge"}, "one of laptop, workstation, paper"),
         ({"study": "grid", "slurm": True}, "dict of submitit's options"),
     ],
 )
