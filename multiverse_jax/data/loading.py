@@ -17,13 +17,13 @@ from multiverse_jax.data.cache import cache_root, digest_of
 from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Places, Split, Target
 from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
 from multiverse_jax.data.findings import find_duplicates
-from multiverse_jax.data.pairs import read_pairs
 from multiverse_jax.data.preprocessing import Geometry, Preprocessing, sides_of
 from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.locate import locate, locate_training_data
 from multiverse_jax.data.sources.source import Part, Source
 from multiverse_jax.data.splitting import SPLITTING_FIELDS, split_for_evaluation, split_for_training
 from multiverse_jax.data.target import (
+    read_pairs,
     refuse_overlap,
     refuse_trained_images,
     target_of_classes,

@@ -3,8 +3,8 @@ import pytest
 
 from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.loading import load_target
-from multiverse_jax.data.pairs import read_pairs
 from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.data.target import read_pairs
 from multiverse_jax.errors import UserError
 from tests.data import samples
 
