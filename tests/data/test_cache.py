@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from multiverse_jax.data import cache, entries
+from multiverse_jax.data import cache, loading
 from multiverse_jax.data.cache import cache_root, cached_folder
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.errors import UserError
@@ -20,7 +20,7 @@ def test_moved_data_is_not_decoded_again_but_changed_data_is(tmp_path, monkeypat
     digest = load_dataset(data_config(tmp_path / "here")).digest
     shutil.move(tmp_path / "here", tmp_path / "there")
     with monkeypatch.context() as patch:
-        patch.delattr(entries, "split_for_training")
+        patch.delattr(loading, "split_for_training")
         assert load_dataset(data_config(tmp_path / "there")).digest == digest
     samples.write_folder(tmp_path / "there", ["a"], seed=1)
     assert load_dataset(data_config(tmp_path / "there")).digest != digest
