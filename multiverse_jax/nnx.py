@@ -4,16 +4,20 @@ Each has the arguments, the weights and the results of the linen module of the s
 usual in NNX, it is also given the width of its input, first, and `rngs`.
 """
 
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.nn.initializers import Initializer
 from jax.typing import DTypeLike
 
-from multiverse_jax.layers import multiverse
+from multiverse_jax.layers import multiverse, recursive
 from multiverse_jax.layers.initializers import identity, orthogonal_copies
 from multiverse_jax.layers.multiverse import Copy, Strides, Weights, take_weights
-from multiverse_jax.layers.recursive import UNROLLED, stack_step
 
 __all__ = ["MultiverseConv", "MultiverseDense", "RecursiveStack"]
 
@@ -102,10 +106,17 @@ class MultiverseConv(_Layer):
 
 
 class RecursiveStack(_Layer):
-    """Applies Z ← max(0, b + W * Z) `layers` times to maps (N, H, W, features), with 3×3 filters.
+    """Applies one block `layers` times. Tied, `layers` may be set to another depth at any time.
 
-    Tied, its `kernel` has the shape (k, 3, 3, M, M), and `layers` may be set to another depth at
-    any time. Untied, the shape is (L, k, 3, 3, M, M).
+    The default block is Z ← max(0, b + W * Z) on maps (N, H, W, features), with 3×3 filters. Tied,
+    its `kernel` has the shape (k, 3, 3, M, M). Untied, the shape is (L, k, 3, 3, M, M).
+
+    A `block` of your own is made as `block(features, rngs=rngs)`. If it is tied, each of its
+    `nnx.BatchStat`s gets a first axis for the steps.
+
+    >>> stack = RecursiveStack(5, layers=3, block=nnx.BatchNorm, rngs=nnx.Rngs(0))
+    >>> stack.blocks[0].scale.shape, stack.blocks[0].mean.shape
+    ((5,), (3, 5))
     """
 
     def __init__(
@@ -119,23 +130,82 @@ class RecursiveStack(_Layer):
         convolution: str = "auto",
         dtype: DTypeLike | None = None,
         use_bias: bool = True,
+        block: Callable[..., nnx.Module] | None = None,
+        inject: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
+        self.layers, self.tied, self.inject = layers, tied, inject
+        if block:
+            recursive.check_block(
+                block,
+                nnx.Module,
+                copies=copies,
+                kernel_init=kernel_init,
+                convolution=convolution,
+                dtype=dtype,
+                use_bias=use_bias,
+            )
+            count = 1 if tied else layers
+            self.blocks = nnx.List([block(features, rngs=rngs) for _ in range(count)])
+            if tied:
+                statistics = nnx.state(self.blocks, nnx.BatchStat)
+                by_step = jax.tree.map(partial(recursive.for_each_step, layers), statistics)
+                nnx.update(self.blocks, by_step)
+            return
+
         def draw(key: jax.Array) -> jax.Array:
             return orthogonal_copies(key, kernel_init, copies, (3, 3, features, features))
 
         key = rngs.params()
         kernel = draw(key) if tied else jax.vmap(draw)(jax.random.split(key, layers))
         super().__init__(kernel, (copies,) if tied else (layers, copies), dtype, use_bias)
-        self.layers, self.tied, self.convolution = layers, tied, convolution
+        self.convolution = convolution
 
-    def __call__(self, x: jax.Array, copy: Copy = None) -> jax.Array:
-        """Maps of the same shape, by one copy at all depths or, by default, by averaged weights."""
+    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """The last step's output. Each step is called as `block(z, *args, **kwargs)`.
+
+        The default block takes a `copy`, and without one uses averaged weights.
+        """
+        if hasattr(self, "blocks") or self.inject:
+            return self.each_step(x, *args, **kwargs)[-1]
+        return self._scan(x, *args, **kwargs)
+
+    def each_step(self, x: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        """The output of every step, from the first to the last."""
+        if not hasattr(self, "blocks"):
+            return recursive.convolution_steps(self, self._weights(), x, *args, **kwargs)
+
+        def step(index: int, z: Any) -> Any:
+            if not self.tied:
+                return self.blocks[index](z, *args, **kwargs)
+            return _in_step(index, self.blocks[0], z, *args, **kwargs)
+
+        return recursive.take_steps(step, x, self.layers, self.inject)
+
+    def _scan(self, x: jax.Array, copy: Copy = None) -> jax.Array:
         weights = self._weights()
 
         def step(z: jax.Array, own: Weights | None) -> tuple[jax.Array, None]:
             chosen = take_weights(own or weights, copy)
-            return stack_step(z, chosen, self.convolution), None
+            return recursive.stack_step(z, chosen, self.convolution), None
 
         x, by_depth = multiverse.floating(x, self.dtype), None if self.tied else weights
-        return jax.lax.scan(step, x, by_depth, self.layers, unroll=UNROLLED)[0]
+        return jax.lax.scan(step, x, by_depth, self.layers, unroll=recursive.UNROLLED)[0]
+
+
+def _in_step(index: int, block: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a twin of a tied block, which shares all its variables but has one step's statistics.
+
+    The block changes only if the twin does, so a jitted prediction may still close over it.
+    """
+    graph, stored, shared = nnx.split(block, nnx.BatchStat, ...)  # type: ignore[misc]
+    rows = jax.tree.map(partial(recursive.statistics_at, index), stored)
+    before = jax.tree.leaves(rows)
+    twin = nnx.merge(graph, rows, shared)
+    output = twin(*args, **kwargs)
+    rows, others = nnx.state(twin, nnx.BatchStat, ...)
+    if any(map(operator.is_not, before, jax.tree.leaves(rows))):
+        nnx.update(block, jax.tree.map(partial(recursive.with_statistics_at, index), stored, rows))
+    # What the twin has sown for the first time.
+    nnx.update(block, nnx.statelib.diff(others, shared))
+    return output

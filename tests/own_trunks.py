@@ -1,5 +1,7 @@
 """Trunks as users write them, with nested layers, batch norm and dropout."""
 
+import math
+
 import flax.linen as nn
 import jax.numpy as jnp
 from flax import nnx
@@ -51,6 +53,50 @@ class NNXNet(nnx.Module):
         x = nnx.relu(self.norm(self.convs[0](images)))
         x = self.dropout(x + self.convs[1](x))
         return self.dense(x.reshape(x.shape[0], -1))
+
+
+class Residual(nn.Module):
+    @nn.compact
+    def __call__(self, z, train):
+        change = nn.BatchNorm(not train, momentum=0.8)(nn.Dense(z.shape[-1])(z))
+        self.sow("losses", "change", 1e-3 * jnp.square(change).mean())
+        return z + nn.Dropout(0.1)(nn.relu(change), not train)
+
+
+class LinenSteps(nn.Module):
+    """A tied block with a loss of its own, whose every step is classified."""
+
+    layers: int = 2
+    tied: bool = True
+
+    @nn.compact
+    def __call__(self, images, train):
+        x = nn.Dense(6, name="features")(images.reshape(images.shape[0], -1))
+        stack = mv.RecursiveStack(self.layers, self.tied, block=Residual, inject=True)
+        return stack.each_step(x, train)
+
+
+class NNXResidual(nnx.Module):
+    def __init__(self, features, *, rngs):
+        self.dense = nnx.Linear(features, features, rngs=rngs)
+        self.norm = nnx.BatchNorm(features, momentum=0.8, rngs=rngs)
+        self.dropout = nnx.Dropout(0.1, rngs=rngs)
+
+    def __call__(self, z):
+        change = self.norm(self.dense(z))
+        self.sow("losses", "change", 1e-3 * jnp.square(change).mean())
+        return z + self.dropout(nnx.relu(change))
+
+
+class NNXSteps(nnx.Module):
+    def __init__(self, image_shape, *, rngs, layers=2, tied=True):
+        self.stem = nnx.Linear(math.prod(image_shape), 6, rngs=rngs)
+        self.stack = mv.nnx.RecursiveStack(
+            6, layers, tied, block=NNXResidual, inject=True, rngs=rngs
+        )
+
+    def __call__(self, images, train):
+        return self.stack.each_step(self.stem(images.reshape(images.shape[0], -1)))
 
 
 class WithOurLayers(nn.Module):

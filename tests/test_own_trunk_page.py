@@ -8,19 +8,36 @@ from pathlib import Path
 
 import pytest
 
+import multiverse_jax as mv
+from multiverse_jax.models.vetting import vetted_shapes
+from multiverse_jax.runs import RunFolder
+
 PAGE = (Path(__file__).parents[1] / "docs" / "own-trunk.md").read_text("utf-8")
+NETS, NNX_NET = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+
+
+def test_the_nnx_trunk_is_accepted():
+    exec(NNX_NET, defined := {"__name__": "nets"})
+    model = mv.build_model(mv.make_config({"model.name": defined["NNXNet"]}), 10)
+    assert vetted_shapes(model, (8, 8, 1))["params"]["head"]["kernel"].shape == (1, 256, 10)
 
 
 @pytest.mark.slow
 def test_the_page(tmp_path):
-    nets, script = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    (tmp_path / "nets.py").write_text(nets)
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert float(re.search(r"test_error +(\S+)", printed)[1]) < 0.2
-    assert printed.count("finished") == 2
-    for command in re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines():
-        # Like the installed command, -P leaves the working folder off the path.
-        words = [sys.executable, "-P", "-m", "multiverse_jax", *shlex.split(command)[1:]]
-        subprocess.run(words, cwd=tmp_path, check=True)
-    assert sorted(path.name for path in tmp_path.glob("*.onnx")) == ["net.onnx", "nnx.onnx"]
-    assert (tmp_path / "runs" / "nnx" / "report.html").exists()
+    def python(*words):
+        return subprocess.check_output([sys.executable, *words], cwd=tmp_path, text=True)
+
+    assert len(NETS.splitlines()) < 30
+    (tmp_path / "nets.py").write_text(NETS)
+    errors = dict(re.findall(r"(\d)\D+(\d\.\d+)", python("nets.py")))
+    assert list(errors) == list("123456")
+    assert all(float(errors[layers]) < 0.2 for layers in "123")
+    run = RunFolder(tmp_path / "runs" / "net")
+    assert run.read_metrics()[-2].keys() >= {"loss/change", "loss/step_1", "loss/step_3"}
+    assert run.report_file.exists()
+
+    commands = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines()
+    # Like the installed command, -P leaves the working folder off the path.
+    swept, _ = (python("-P", "-m", "multiverse_jax", *shlex.split(c)[1:]) for c in commands)
+    assert swept.count("finished") == 2
+    assert (tmp_path / "net.onnx").exists()

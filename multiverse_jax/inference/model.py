@@ -20,7 +20,7 @@ import safetensors.numpy
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from multiverse_jax import migrations
+from multiverse_jax import migrations, rules
 from multiverse_jax.config import checked_config, flatten, stored_config, without_paths
 from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.dataset import Lineage
@@ -38,6 +38,7 @@ from multiverse_jax.inference.forward import (
 from multiverse_jax.models.classifier import (
     Classifier,
     Variables,
+    at_depth,
     build_model,
     count_params,
     variable_shapes,
@@ -141,7 +142,7 @@ class Model:
 
     @property
     def params(self) -> Mapping[str, Any]:
-        """The weights. Kernels and biases have an axis for their copies."""
+        """The weights. Those of a layer that can have copies have an axis for them."""
         return self.variables["params"]
 
     @property
@@ -207,20 +208,23 @@ class Model:
         return dataclasses.replace(self, config=config, variables=variables)
 
     def with_layers(self, layers: int) -> "Model":
-        """A tied recursive net, with its kernel applied this many times.
+        """The model with its tied trunk run for this many steps, by its field `layers`.
 
         At another depth than its own it has no threshold, since its embeddings differ.
         """
         trunk = self.config.model
-        if trunk.name != "recursive" or not trunk.tied:
+        if type(trunk.get("layers")) is not int:
             raise UserError(
-                "Only a tied recursive trunk can change its depth. "
-                "This model has weights or statistics for each of its layers."
+                f"Only a tied trunk whose depth is the whole number model.layers can run at "
+                f"another depth, and {printable(trunk.name)} has no such field."
             )
-        config = checked_config(self.config, {"model.layers": layers})
-        if layers == trunk.layers:
+        if (layers := rules.LAYERS.checked("layers", layers)) == trunk.layers:
             return self
-        return self.with_other_embedding(config=config)
+        changed = self.with_other_embedding(
+            config=checked_config(self.config, {"model.layers": layers})
+        )
+        shapes = vetted_shapes(changed.classifier, self.preprocessing.image_shape)
+        return dataclasses.replace(changed, variables=at_depth(self.variables, shapes, layers))
 
     def as_path(self) -> Path:
         """Its run folder or, if that does not hold it as it is now, a model file in the cache."""

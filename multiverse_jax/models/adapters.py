@@ -3,7 +3,7 @@
 Its variables lie directly under "trunk", with the names that they have in the module.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -11,14 +11,22 @@ import jax
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.convolution import choosing
-from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
+from multiverse_jax.models.trunk import (
+    AVERAGED,
+    EARLIER_STEPS,
+    CopyPath,
+    Params,
+    Trunk,
+    at_least_float32,
+)
 
 
 class Adapter(Trunk):
     """Nothing is known of the module's layers, so whatever needs them is left out.
 
     Attributes:
-        module: The user's class, whose instances are called as `module(images, train)`.
+        module: The user's class, whose instances are called as `module(images, train)`. They
+            give features, or a list with the features of each step.
         fields: Its arguments.
     """
 
@@ -41,15 +49,29 @@ class Adapter(Trunk):
         self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
     ) -> jax.Array:
         with choosing(self.convolution):
-            features = self.run(images, train)
-        shape: Any = getattr(features, "shape", ())
-        if len(shape) != 2 or shape[0] != images.shape[0] or not shape[1]:
+            given = self.run(images, train)
+        steps = given if isinstance(given, list) and given else [given]
+        self._check_features(steps, images)
+        if self.is_mutable_collection(EARLIER_STEPS):
+            self.put_variable(EARLIER_STEPS, "features", tuple(map(at_least_float32, steps[:-1])))
+        return steps[-1]
+
+    @nn.nowrap
+    def _check_features(self, steps: Sequence[Any], images: jax.Array) -> None:
+        name = self.module.__name__
+        for features in steps:
+            shape: Any = getattr(features, "shape", ())
+            if len(shape) != 2 or shape[0] != images.shape[0] or not shape[1]:
+                raise UserError(
+                    f"The trunk {name} must give features (N, D), or a list with those of each "
+                    f"step, but gives {shape or type(features).__name__} for images "
+                    f"{images.shape}. Average its maps over positions, or flatten them."
+                )
+        if len(set(widths := [features.shape[1] for features in steps])) > 1:
             raise UserError(
-                f"The trunk {self.module.__name__} must give features (N, D), but gives "
-                f"{shape or type(features).__name__} for images {images.shape}. "
-                "Average its maps over positions, or flatten them."
+                f"The steps of {name} share one head, so their features must be equally wide, "
+                f"not {widths}."
             )
-        return features
 
     @nn.nowrap
     def run(self, images: jax.Array, train: bool) -> Any:

@@ -7,14 +7,26 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.core import FrozenDict
+import numpy as np
+from flax import traverse_util
+from flax.core import DenyList, FrozenDict
 
+from multiverse_jax.errors import UserError, printable
 from multiverse_jax.layers.initializers import centred_normal, orthogonal_copies
 from multiverse_jax.layers.multiverse import Copy, MultiverseDense
 from multiverse_jax.layers.pooling import unit_length
 from multiverse_jax.losses import mean_abs_cosine, orthogonality_penalty
 from multiverse_jax.models.names import TRUNK_NAME, layer_names, make_trunk
-from multiverse_jax.models.trunk import ABOVE_TRUNK, AVERAGED, CopyPath, Params, Trunk
+from multiverse_jax.models.trunk import (
+    ABOVE_TRUNK,
+    AVERAGED,
+    EARLIER_STEPS,
+    LOSSES,
+    CopyPath,
+    Params,
+    Trunk,
+    at_least_float32,
+)
 
 # Nested dicts of arrays: "params", and "batch_stats" if the trunk has any.
 Variables = Mapping[str, Any]
@@ -93,8 +105,7 @@ class Classifier(nn.Module):
         self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
     ) -> jax.Array:
         train = train and not (self.frozen or self.keeps_statistics)
-        features = self.trunk(images.astype(self.dtype), train, path)
-        return features.astype(jnp.promote_types(features.dtype, jnp.float32))
+        return at_least_float32(self.trunk(images.astype(self.dtype), train, path))
 
     def classify(self, embeddings: jax.Array, path: CopyPath = AVERAGED) -> jax.Array:
         return self.head(embeddings, path.get("head"))
@@ -135,7 +146,8 @@ def initial_variables(
     model: Classifier, key: jax.Array, image_shape: tuple[int, int, int]
 ) -> Variables:
     """As plain arrays: every device holds them whole, whatever a trunk notes on partitioning."""
-    return nn.meta.unbox(model.init(key, jnp.zeros((1, *image_shape))))
+    kept = DenyList(("intermediates", LOSSES, EARLIER_STEPS))
+    return nn.meta.unbox(model.init(key, jnp.zeros((1, *image_shape)), mutable=kept))
 
 
 def variable_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Variables:
@@ -147,6 +159,36 @@ def variable_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Var
 def for_any_backend(model: Classifier) -> Classifier:
     """With plain convolutions. Choosing a faster path starts, and so holds, JAX's backend."""
     return model.clone(trunk=model.trunk.clone(convolution="reference"))
+
+
+def at_depth(variables: Variables, shapes: Variables, layers: int) -> Variables:
+    """`variables` for the same network with this many `layers`, whose own have the `shapes`.
+
+    The weights must fit as they are. Statistics with a row for each step lose their last rows, or
+    repeat the last one, which is how `RecursiveStack` reads them.
+    """
+    held, wanted = (traverse_util.flatten_dict(dict(tree), sep="/") for tree in (variables, shapes))
+    refusal = "Only a tied trunk can change its depth. At model.layers={}, this one {}."
+    if lacking := wanted.keys() - held.keys():
+        raise UserError(refusal.format(layers, f"needs {min(lacking)}, which was never trained"))
+    if spare := held.keys() - wanted.keys():
+        raise UserError(refusal.format(layers, f"has no use for its {printable(min(spare))}"))
+    for name, like in wanted.items():
+        shape = held[name].shape
+        if shape != like.shape and (name.startswith("params/") or len(shape) != like.ndim):
+            needs = f"needs {name} of the shape {like.shape}, but it was trained as {shape}"
+            raise UserError(refusal.format(layers, needs))
+
+    def resized(array: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
+        for axis in np.flatnonzero(np.not_equal(array.shape, like.shape)):
+            array = np.take(np.asarray(array), np.arange(like.shape[axis]), axis, mode="clip")
+        return array
+
+    statistics = {
+        name: jax.tree.map(resized, variables[name], shapes[name])
+        for name in shapes.keys() - {"params"}
+    }
+    return {**variables, **statistics}
 
 
 def layer_kernel(model: Classifier, params: Params, layer: str) -> jax.Array:

@@ -1,5 +1,6 @@
 """An NNX module of the user's as a trunk. Importing NNX is slow, so only its users import this."""
 
+import warnings
 from typing import Any
 
 import flax.linen as nn
@@ -8,6 +9,11 @@ import jax.numpy as jnp
 from flax import nnx, traverse_util
 
 from multiverse_jax.models.adapters import Adapter
+from multiverse_jax.models.trunk import LOSSES
+
+# What `self.sow("losses", name, value)` makes in NNX.
+_Loss = nnx.variable_type_from_name(LOSSES, allow_register=True)
+_STATISTICS = nnx.Not(nnx.Any(nnx.Param, nnx.RngState, nnx.Intermediate, _Loss))
 
 
 class NNXAdapter(Adapter):
@@ -25,14 +31,21 @@ class NNXAdapter(Adapter):
         else:
             module = self._restore(nnx.eval_shape(lambda: create(jax.random.key(0))), train)
         module.train() if train else module.eval()
-        features = module(images, train)
+        with warnings.catch_warnings():
+            # `nnx.capture` adds a variable to every module, which breaks a trunk's own transforms.
+            warnings.filterwarnings("ignore", r"Using 'Module\.sow", DeprecationWarning)
+            features = module(images, train)
+        for path, sown in nnx.to_flat_state(nnx.state(module, _Loss)):
+            values = sown.get_value()
+            for value in values if isinstance(values, tuple) else [values]:
+                self.sow(LOSSES, str(path[-1]), value)
         if train and self.is_mutable_collection("batch_stats"):
             self._store(module, "batch_stats")
         return features
 
     @nn.nowrap
     def _store(self, module: nnx.Module, collection: str) -> None:
-        kind = nnx.Param if collection == "params" else nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
+        kind = nnx.Param if collection == "params" else _STATISTICS
         arrays = traverse_util.flatten_dict(nnx.to_pure_dict(nnx.state(module, kind)))
         named = {_names(path): array for path, array in arrays.items() if array is not None}
         for name, value in traverse_util.unflatten_dict(named).items():

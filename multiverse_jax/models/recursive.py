@@ -10,7 +10,7 @@ from multiverse_jax.layers.batch import BatchNorm
 from multiverse_jax.layers.convolution import rectify
 from multiverse_jax.layers.initializers import UNDER_BATCH_NORM, identity
 from multiverse_jax.layers.pooling import unit_length
-from multiverse_jax.layers.recursive import pyramid_stack, recursive_stack
+from multiverse_jax.layers.recursive import RecursiveStack, pyramid_stack
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
 
 STACK_INITS: dict[str, nn.initializers.Initializer] = {
@@ -79,16 +79,9 @@ class RecursiveConvNet(Trunk):
             pool=self.pool_size,
             kernel_init=gaussian,
         )
-        z = recursive_stack(
-            nn.relu(z),
-            self.layers,
-            tied=self.tied,
-            name="stack",
-            copies=self.copies.get("stack", 1),
-            copy=path.get("stack"),
-            kernel_init=STACK_INITS[self.stack_init],
-            convolution=self.convolution,
-        )
+        copies, init = self.copies.get("stack", 1), STACK_INITS[self.stack_init]
+        stack = RecursiveStack(self.layers, self.tied, copies, init, self.convolution, name="stack")
+        z = stack(nn.relu(z), path.get("stack"))
         return unit_length(z).reshape(z.shape[0], -1)
 
 

@@ -1,10 +1,13 @@
 """The contract of a trunk: what the classifier, the optimiser and the report ask of one."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+from flax import traverse_util
 from flax.core import FrozenDict
 
 from multiverse_jax.errors import UserError
@@ -17,6 +20,9 @@ CopyPath = Mapping[str, Copy]
 AVERAGED: CopyPath = FrozenDict()
 # The classifier's own layers, from the input up.
 ABOVE_TRUNK = ("embedding", "head")
+# The collections in which a trunk hands the train step more than its features: scalars to add to
+# the loss, and the features of its steps before the last, which are classified too.
+LOSSES, EARLIER_STEPS = "losses", "earlier_steps"
 
 
 class Trunk(nn.Module, kw_only=True):
@@ -90,3 +96,41 @@ class Trunk(nn.Module, kw_only=True):
     @nn.nowrap
     def drop(self, x: jax.Array, rate: float, train: bool) -> jax.Array:
         return batch.dropout(x, rate, self.make_rng("dropout")) if train and rate else x
+
+
+def earlier_steps(collections: Mapping[str, Any]) -> list[jax.Array]:
+    """The features (N, D) of each step before the last, if the trunk gave them."""
+    return jax.tree.leaves(collections.get(EARLIER_STEPS))
+
+
+def step_names(collections: Mapping[str, Any]) -> list[str]:
+    """What the loss of each step is logged as, the last included. A single step has no name."""
+    earlier = len(earlier_steps(collections))
+    return [f"step_{number}" for number in range(1, earlier + 2)] if earlier else []
+
+
+def sown_losses(collections: Mapping[str, Any]) -> dict[str, jax.Array]:
+    """For each name, the sum of all that was sown under it, by any module and at any step."""
+    losses: dict[str, jax.Array] = {}
+    for (*_, name), values in traverse_util.flatten_dict(collections.get(LOSSES, {})).items():
+        if name in step_names(collections):
+            raise UserError(f"Rename the loss {name!r}: that is the name of a step's own loss.")
+        for value in values if isinstance(values, tuple) else [values]:
+            losses[name] = losses.get(name, 0) + _checked_loss(name, value)
+    return losses
+
+
+def _checked_loss(name: str, value: Any) -> jax.Array:
+    problem = f"The trunk's loss {name!r} must be a floating-point scalar, but"
+    if not (isinstance(value, numbers.Number) or hasattr(value, "dtype")):
+        raise UserError(f"{problem} is a {type(value).__name__}.")
+    loss = jnp.asarray(value)
+    if loss.shape:
+        raise UserError(f"{problem} has the shape {loss.shape}. Sow its mean or its sum.")
+    if not jnp.issubdtype(loss.dtype, jnp.floating):
+        raise UserError(f"{problem} is {loss.dtype}, which has no gradient.")
+    return at_least_float32(loss)
+
+
+def at_least_float32(x: jax.Array) -> jax.Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))

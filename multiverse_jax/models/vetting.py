@@ -1,8 +1,11 @@
 """Trying a user's trunk on shapes alone, so that what would fail later fails before training."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
+from flax.core import DenyList
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.models.adapters import Adapter
@@ -12,6 +15,7 @@ from multiverse_jax.models.classifier import (
     for_any_backend,
     variable_shapes,
 )
+from multiverse_jax.models.trunk import EARLIER_STEPS, LOSSES, sown_losses
 
 _KEPT = ("params", "batch_stats")
 
@@ -22,15 +26,20 @@ def vetted_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Varia
         return variable_shapes(model, image_shape)
     name = model.trunk.module.__name__
 
-    def train(variables: Variables) -> object:
+    def train(variables: Variables) -> None:
         images, key = jnp.zeros((2, *image_shape)), jax.random.key(0)
-        return for_any_backend(model).apply(
-            variables, images, True, rngs={"params": key}, mutable="batch_stats"
+        mutable = DenyList(("params", "intermediates"))
+        _, changed = for_any_backend(model).apply(
+            variables, images, True, rngs={"params": key}, mutable=mutable
         )
+        sown_losses(changed)
+        _refuse_other_collections(name, changed, (*_KEPT, LOSSES, EARLIER_STEPS))
+        _refuse_new_statistics(name, variables, changed)
 
     try:
         shapes = variable_shapes(model, image_shape)
-        _refuse_what_is_not_kept(name, shapes)
+        _refuse_other_collections(name, shapes, _KEPT)
+        _refuse_other_types(name, shapes)
         jax.eval_shape(train, shapes)
     except UserError:
         raise
@@ -43,11 +52,28 @@ def vetted_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Varia
     return shapes
 
 
-def _refuse_what_is_not_kept(name: str, shapes: Variables) -> None:
+def _refuse_other_collections(name: str, variables: Variables, known: Sequence[str]) -> None:
+    for collection, _, *path in traverse_util.flatten_dict(dict(variables)):
+        if collection not in known:
+            raise UserError(
+                f'The variable {"/".join(path)} of {name} is in "{collection}". Keep it in '
+                f'"params" or "batch_stats" or, if it is a loss, sow it in "{LOSSES}".'
+            )
+
+
+def _refuse_new_statistics(name: str, before: Variables, after: Variables) -> None:
+    """In NNX, that is what a loss becomes if its collection is misspelt."""
+    old, new = (traverse_util.flatten_dict(v.get("batch_stats", {})) for v in (before, after))
+    if added := new.keys() - old.keys():
+        raise UserError(
+            f"The variable {'/'.join(min(added)[1:])} of {name} appears only in training. Make it "
+            f'with the other variables or, if it is a loss, sow it in "{LOSSES}".'
+        )
+
+
+def _refuse_other_types(name: str, shapes: Variables) -> None:
     for (collection, _, *path), leaf in traverse_util.flatten_dict(dict(shapes)).items():
         what = f"The variable {'/'.join(path)} of {name}"
-        if collection not in _KEPT:
-            raise UserError(f'{what} is in "{collection}". Keep it in "params" or "batch_stats".')
         if not isinstance(leaf, jax.ShapeDtypeStruct):
             raise UserError(f"{what} is a {type(leaf).__name__}. Make each array a variable.")
         if collection == "params" and leaf.dtype != jnp.float32:

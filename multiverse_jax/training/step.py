@@ -13,7 +13,14 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.inference.forward import over_devices
 from multiverse_jax.layers.batch import BATCH_AXIS, batch_axis
 from multiverse_jax.models.classifier import Classifier, largest_cosine, total_penalty
-from multiverse_jax.models.trunk import CopyPath
+from multiverse_jax.models.trunk import (
+    EARLIER_STEPS,
+    LOSSES,
+    CopyPath,
+    earlier_steps,
+    sown_losses,
+    step_names,
+)
 from multiverse_jax.training.state import TrainState, moving_average, trainable
 
 # "image" (N, H, W, C), and "label": class numbers (N,) or probabilities (N, classes).
@@ -58,20 +65,32 @@ def step_of(model: Classifier, parts: Parts) -> TrainStep:
         params, labels = {**state.params, **trained}, batch["label"]
         path_key, dropout_key = jax.random.split(key)
         path = {"head": None} if every_head else draw_path(path_key, model.copies)
+        options: dict[str, Any] = {"path": path, "method": "each_head" if every_head else None}
         logits, changed = model.apply(
             {"params": params, "batch_stats": state.batch_stats},
             batch["image"],
             train=True,
-            path=path,
-            method=model.each_head if every_head else None,
             # Flax takes any other stream that a trunk asks for from "params".
             rngs={"dropout": dropout_key, "params": jax.random.fold_in(dropout_key, 0)},
-            mutable="batch_stats",
+            mutable=("batch_stats", LOSSES, EARLIER_STEPS),
+            **options,
         )
-        logits = jnp.reshape(logits, (-1, len(labels), model.num_classes))
+        shape = -1, len(labels), model.num_classes
+        logits = jnp.reshape(logits, shape)
         loss = parts.loss(logits, labels)
         classes = labels.argmax(-1) if jnp.issubdtype(labels.dtype, jnp.floating) else labels
         metrics = {"loss": loss, "error": jnp.mean(logits.mean(0).argmax(-1) != classes)}
+        if earlier := earlier_steps(changed):
+            top = model.clone(takes_features=True)
+            each: Any = [top.apply({"params": params}, step, **options) for step in earlier]
+            by_step = [*(parts.loss(jnp.reshape(some, shape), labels) for some in each), loss]
+            names = [f"loss/{name}" for name in step_names(changed)]
+            metrics |= dict(zip(names, by_step, strict=True))
+            # A mean, so that the learning rate need not change with the depth.
+            loss = jnp.stack(by_step).mean()
+        for name, value in sown_losses(changed).items():
+            metrics[f"loss/{name}"] = value
+            loss += value
         if path:
             metrics["penalty"] = total_penalty(model, params, path)
             loss += parts.penalty * metrics["penalty"]

@@ -1,5 +1,3 @@
-import flax.linen as nn
-import jax
 import pytest
 
 import multiverse_jax as mv
@@ -7,18 +5,18 @@ from multiverse_jax.cli.main import main
 from multiverse_jax.data.preprocessing import Preprocessing
 from tests.exporting.networks import varied_images
 from tests.exporting.runtimes import in_litert, in_onnxruntime, relative_error
-from tests.own_trunks import LinenNet, NNXNet, WithOurLayers
+from tests.own_trunks import LinenNet, LinenSteps, NNXNet, NNXSteps, WithOurLayers
 
 IMAGES = varied_images((8, 8, 3))
 
 
 def untrained(trunk):
     config = mv.make_config({"model.name": trunk})
-    variables = jax.jit(mv.build_model(config, 3).init)(jax.random.key(0), IMAGES / 255)
-    return mv.Model(config, nn.unbox(variables), ("a", "b", "c"), Preprocessing(8, 8, 3))
+    variables = mv.create_state(config, mv.build_model(config, 3), (8, 8, 3), 1).variables
+    return mv.Model(config, variables, ("a", "b", "c"), Preprocessing(8, 8, 3))
 
 
-@pytest.mark.parametrize("trunk", [LinenNet, NNXNet, WithOurLayers])
+@pytest.mark.parametrize("trunk", [LinenNet, NNXNet, WithOurLayers, LinenSteps, NNXSteps])
 def test_a_users_trunk_exports_from_python_and_from_the_command(tmp_path, trunk):
     model, saved = untrained(trunk), tmp_path / "m.safetensors"
     assert mv.export(model, saved).figures["difference"] < 1e-4

@@ -17,7 +17,7 @@ from multiverse_jax.devices import batch_mesh
 from multiverse_jax.inference.model import write_model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.training.step import on_mesh
-from tests.own_trunks import LinenNet, NNXNet, WithOurLayers
+from tests.own_trunks import LinenNet, LinenSteps, NNXNet, WithOurLayers
 from tests.tiny import interrupt, tiny_arrays
 
 IMAGES = tiny_arrays()["x_test"]
@@ -89,17 +89,19 @@ def test_it_can_be_fine_tuned(trained, new_run):
     assert tuned.result["train_error"] < 0.2
 
 
-@pytest.mark.parametrize("trunk", [LinenNet, NNXNet])
+@pytest.mark.parametrize("trunk", [LinenNet, LinenSteps, NNXNet])
 def test_two_devices_take_the_step_of_one_and_dropout_is_drawn_anew(trunk):
     config = mv.make_config({"model.name": trunk, "train.muon_rate": 0.01, "augment.flip": True})
     model = mv.build_model(config, 3)
     start = jax.device_get(mv.create_state(config, model, (8, 8, 3), 9))
     step, batch = mv.make_train_step(config, model, 9), {"image": FLOATS, "label": np.arange(8) % 3}
     split = on_mesh(step, batch_mesh(8, jax.devices()), model.trunk.takes_shares)
-    two, _ = split(start, jax.tree.map(lambda array: array[None], batch))
-    one, _ = jax.jit(step)(start, batch)
+    two, of_two = split(start, jax.tree.map(lambda array: array[None], batch))
+    one, of_one = jax.jit(step)(start, batch)
     assert len(two.step.devices()) == 2
     chex.assert_trees_all_close(*jax.device_get((two.variables, one.variables)), atol=1e-5)
+    assert of_two.keys() == of_one.keys()
+    np.testing.assert_allclose([of_two[name][0] for name in of_one], [*of_one.values()], atol=1e-5)
 
     @jax.jit
     def features(key):
