@@ -10,12 +10,14 @@ from multiverse_jax.studies.catalogue import STUDIES
 from multiverse_jax.studies.request import StudyRequest
 from multiverse_jax.sweeps.folder import SweepFolder
 from multiverse_jax.sweeps.pooling import Outcomes
+from multiverse_jax.sweeps.request import StoredTrials
 from tests.studies.made_up import eigen_world, made_up_sweep
 
 
 def test_a_workstation_trains_narrow_nets_first_and_the_widest_once(tmp_path, monkeypatch):
     monkeypatch.setattr("multiverse_jax.sweeps.request.check_feasible", lambda *_: None)
-    request, base = StudyRequest(), mv.load_config("digits", {"model.tied": False})
+    request = StudyRequest(StoredTrials(SweepFolder(tmp_path)))
+    base = mv.load_config("digits", {"model.tied": False})
     request.add_studies(base, ["layers", "parameters"], "workstation", {"seed": [0, 1]})
     request.add_sequels(SweepFolder(tmp_path))
     depths = [(1, True), *((layers, tied) for layers in (2, 4, 8) for tied in (True, False))]
@@ -36,8 +38,9 @@ def test_a_workstation_has_six_matched_pairs_from_narrow_to_wide():
     assert max(tied) <= 72
 
 
-def test_a_design_gets_the_length_that_was_chosen_for_the_data():
-    request, base = StudyRequest(), mv.load_config("custom", {"data.name": "digits"})
+def test_a_design_gets_the_length_that_was_chosen_for_the_data(tmp_path):
+    request = StudyRequest(StoredTrials(SweepFolder(tmp_path)))
+    base = mv.load_config("custom", {"data.name": "digits"})
     base.data.target_classes = (8, 9)
     request.add_studies(base, ["transfer"], "laptop", {"seed": [0]})
     *usual, longer = (config.train.epochs for config in request.configs.values())
