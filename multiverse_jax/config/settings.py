@@ -83,7 +83,6 @@ def without_paths(config: ConfigDict) -> ConfigDict:
     """A copy fit to hand to someone else: it names none of the author's folders."""
     paths = [name for name, field in SCHEMA.items() if field.private]
     paths += ["data.image_folder"] * Path(config.data.image_folder).is_absolute()
-    # The reason for a choice may name the model that it came from.
     return merged_config(config, dict.fromkeys(paths, ""), {"choices": ()})
 
 
