@@ -12,11 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from multiverse_jax.data.classes import checked_classes, select_classes
 from multiverse_jax.data.dataset import Target
 from multiverse_jax.data.sources.named_files import composed, plain
 from multiverse_jax.data.sources.source import Listing, Source
-from multiverse_jax.data.splitting import evaluation_part
+from multiverse_jax.data.splitting import checked_classes, evaluation_part, select_classes
 from multiverse_jax.data.text_files import read_text
 from multiverse_jax.errors import UserError, listed, printable
 

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import replicated
 from multiverse_jax.models.classifier import build_model, for_any_backend, variable_shapes
-from multiverse_jax.training.compiled import compile_run, count_steps
+from multiverse_jax.training.compiled import compile_run
 from multiverse_jax.training.setup import Setup
 
 # Scoring an image costs about a third of training on it.
@@ -42,7 +42,7 @@ def _operations(config: ConfigDict, dataset: Dataset) -> float:
 
 
 def _images(config: ConfigDict, dataset: Dataset) -> float:
-    trained = count_steps(config, dataset) * config.train.batch_size
+    trained = setup.total_steps * config.train.batch_size
     validated = len(dataset.validation or ()) * (1 + trained / len(dataset.train))
     return trained + _SCORING_SHARE * (validated + len(dataset.train) + len(dataset.test or ()))
 

@@ -79,11 +79,6 @@ class CompiledRun:
         return stream_feed(self.examples, self.order, self.mesh, steps, read_ahead)
 
 
-def count_steps(config: ConfigDict, dataset: Dataset) -> int:
-    train = config.train
-    return train.steps or train.epochs * (len(dataset.train) // train.batch_size)
-
-
 def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
     """Refuses sizes that cannot work on any machine, and returns the state's shapes.
 
@@ -91,9 +86,9 @@ def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
     """
     model = for_any_backend(build_model(config, len(dataset.class_names)))
     _check_sizes(config, dataset, model.trunk.smallest_image)
-    image_shape, total_steps = dataset.preprocessing.image_shape, count_steps(config, dataset)
+    image_shape = dataset.preprocessing.image_shape
     vetted_shapes(model, image_shape)
-    return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps))
+    return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps=1))
 
 
 def compile_run(setup: Setup) -> CompiledRun:
@@ -102,7 +97,7 @@ def compile_run(setup: Setup) -> CompiledRun:
     if base and config.finetune.freeze:
         dataset = with_features(dataset, base, config)
     train, examples = config.train, training_examples(dataclasses.replace(setup, dataset=dataset))
-    model, total_steps = build_model(config, len(dataset.class_names)), count_steps(config, dataset)
+    model, total_steps = build_model(config, len(dataset.class_names)), setup.total_steps
     labels = examples["label"].argmax(axis=1) if setup.teaching else examples["label"]
     order = BatchOrder(
         len(labels), train.batch_size, config.seed, labels if train.balanced else None

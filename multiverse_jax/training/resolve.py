@@ -80,22 +80,14 @@ def _for_base(config: ConfigDict, base: Model) -> Iterator[Choice]:
 
 
 def _length(train: ConfigDict, labelled: int, unlabelled: int) -> Iterator[Choice]:
-    count, batch_size, epochs = labelled + unlabelled, train.batch_size, train.epochs
-    if batch_size == AUTO:
+    count = labelled + unlabelled
+    if train.batch_size == AUTO:
         # A batch larger than the labelled images is refused, however many others there are.
         batch_size = min(choose_batch_size(count), labelled)
         yield Choice("train.batch_size", batch_size, f"It suits {count:,} training images.")
-    if epochs == AUTO:
-        epochs = choose_epochs(count, train.budget)
-        yield Choice(
-            "train.epochs",
-            epochs,
-            f"Of {count:,} images, that comes as near to a train.budget of {train.budget:,} as "
-            "the limits on epochs allow.",
-        )
-    if unlabelled and not train.steps:
-        reason = f"An epoch takes in {unlabelled:,} unlabelled images too."
-        yield Choice("train.steps", epochs * (count // batch_size), reason)
+    if train.epochs == AUTO:
+        reason = f"It suits {count:,} training images and a train.budget of {train.budget:,}."
+        yield Choice("train.epochs", choose_epochs(count, train.budget), reason)
 
 
 def choose_batch_size(images: int) -> int:

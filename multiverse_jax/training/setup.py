@@ -42,6 +42,14 @@ class Setup:
             former[self.teaching.teacher.former_digest] = self.config.distill.digest
         return Identity.of(self.config, self.dataset, former)
 
+    @property
+    def total_steps(self) -> int:
+        """A student's epoch takes in its unlabelled images too."""
+        train, extras = self.config.train, len(self.teaching.extras) if self.teaching else 0
+        return train.steps or train.epochs * (
+            (len(self.dataset.train) + extras) // train.batch_size
+        )
+
     def for_config(self, request: ConfigDict) -> "Setup":
         """For any request with the same data and the same model to start from."""
         base = self.base or load_base(request)

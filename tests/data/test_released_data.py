@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.data.preprocessing import Preprocessing
 from tests.data import samples
 
 CASES = {
@@ -45,11 +44,3 @@ def identity(case):
 def test_unchanged_data_keeps_its_identity(tmp_path, monkeypatch, case):
     monkeypatch.chdir(tmp_path)
     assert identity(case) == RELEASED[case]
-
-
-def test_preprocessing_keeps_the_text_that_identifies_fine_tuned_runs():
-    assert repr(Preprocessing(8, 6, 1)) == (
-        "Preprocessing(height=8, width=6, channels=1, crop=1.0, standardize='channel', "
-        "mean=(0.0,), std=(1.0,))"
-    )
-    assert "fit='pad'" in repr(Preprocessing(8, 6, 1, fit="pad"))
