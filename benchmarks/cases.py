@@ -13,7 +13,7 @@ import multiverse_jax as mv
 from multiverse_jax.config import checked_config, flatten
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.models.classifier import Classifier
-from multiverse_jax.training.state import TrainState
+from multiverse_jax.training.step import TrainState
 
 # Long enough that no timed step reaches the end of the schedule.
 TOTAL_STEPS = 10**6

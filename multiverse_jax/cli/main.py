@@ -40,10 +40,10 @@ def _run(arguments: argparse.Namespace) -> None:
         printing.show(function.name, result, given, arguments.json)
 
     if function.name == "train":
-        from multiverse_jax.training import cluster, hosts
+        from multiverse_jax.training import hosts
 
         job = arguments.coordinator, arguments.hosts, arguments.host_index, arguments.distributed
-        with cluster.joined(*job):
+        with hosts.joined(*job):
             model = _call(function, given)
         if hosts.is_primary():
             show(model)

@@ -29,7 +29,7 @@ def estimate_seconds(trials: Sequence[Setup]) -> float:
     timed = order[sorted({0, len(order) // 2, len(order) - 1})]
     timings = np.array([_time(trials[index]) for index in timed])
     compiling, per_image = (np.interp(operations, operations[timed], t) for t in timings.T)
-    images = np.array([_images(trial.config, trial.dataset) for trial in trials])
+    images = np.array([_images(trial) for trial in trials])
     return float(np.sum(_SECONDS_AROUND_A_TRIAL + compiling + images * per_image))
 
 
@@ -41,8 +41,8 @@ def _operations(config: ConfigDict, dataset: Dataset) -> float:
     return (lowered.cost_analysis() or {}).get("flops", 1.0)
 
 
-def _images(config: ConfigDict, dataset: Dataset) -> float:
-    trained = setup.total_steps * config.train.batch_size
+def _images(trial: Setup) -> float:
+    dataset, trained = trial.dataset, trial.total_steps * trial.config.train.batch_size
     validated = len(dataset.validation or ()) * (1 + trained / len(dataset.train))
     return trained + _SCORING_SHARE * (validated + len(dataset.train) + len(dataset.test or ()))
 

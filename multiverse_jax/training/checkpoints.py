@@ -18,7 +18,7 @@ import numpy as np
 from multiverse_jax.errors import UserError
 from multiverse_jax.models.classifier import Variables
 from multiverse_jax.storage import DISK_REMEDY, write_atomically
-from multiverse_jax.training.state import TrainState
+from multiverse_jax.training.step import TrainState
 
 logger = logging.getLogger(__name__)
 

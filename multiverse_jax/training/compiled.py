@@ -25,8 +25,14 @@ from multiverse_jax.training.feed import Feed, bytes_of, device_feed, stream_fee
 from multiverse_jax.training.finetuning import with_base_weights, with_features, with_fitted_head
 from multiverse_jax.training.parts import create_state, make_train_step
 from multiverse_jax.training.setup import Setup
-from multiverse_jax.training.state import TrainState
-from multiverse_jax.training.step import STACKED, Augment, Batch, on_mesh, steps_per_call
+from multiverse_jax.training.step import (
+    STACKED,
+    Augment,
+    Batch,
+    TrainState,
+    on_mesh,
+    steps_per_call,
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,7 +22,7 @@ from multiverse_jax.inference.loading import open_model, without_top
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Variables
 from multiverse_jax.storage import digest_arrays
-from multiverse_jax.training.state import TrainState
+from multiverse_jax.training.step import TrainState
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,11 @@
-"""Keeping several hosts in step. On one host these cost nothing."""
+"""Joining a job of several hosts, and keeping them in step. On one host these cost nothing."""
 
 import contextlib
+import ipaddress
+import os
 import pickle
+import re
+import socket
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -9,9 +13,10 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from multiverse_jax.errors import UserError
+from multiverse_jax.errors import UserError, explain_os_errors
 
 T = TypeVar("T")
+_SECONDS_UNTIL_A_SILENT_HOST_IS_DEAD = 60
 
 
 def is_primary() -> bool:
@@ -59,3 +64,80 @@ def largest(value: int) -> int:
     if jax.process_count() == 1:
         return value
     return int(multihost_utils.process_allgather(np.int32(value)).max())
+
+
+@contextlib.contextmanager
+def joined(
+    coordinator: str | None, hosts: int | None, host_index: int | None, distributed: bool = False
+) -> Iterator[None]:
+    """Runs the block as one host of the job described or, if `distributed`, of one JAX finds."""
+    if (coordinator, hosts, host_index) != (None, None, None):
+        _join_described(coordinator or "", hosts or 0, host_index)
+    elif distributed:
+        _join_found()
+    if not jax.distributed.is_initialized():
+        yield
+        return
+    # Gloo announces its connections on standard output, which is for results.
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not any(library in str(error) for library in ("Gloo", "NCCL")):
+            raise
+        raise UserError(
+            "Lost contact with another host. Start all hosts again to resume the run."
+        ) from error
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+def _join_described(coordinator: str, hosts: int, index: int | None) -> None:
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16 and index in range(hosts)):
+        raise UserError(
+            "Give all of --coordinator=HOST:PORT, --hosts=N and --host-index=I, with I below N."
+        )
+    listens = index == 0 and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ
+    jax.distributed.initialize(
+        coordinator,
+        hosts,
+        index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=f"{_listening_host(host)}:{port}" if listens else None,
+        heartbeat_timeout_seconds=_SECONDS_UNTIL_A_SILENT_HOST_IS_DEAD,
+    )
+
+
+def _listening_host(host: str) -> str:
+    """The coordinator asks for no password, so it listens no more widely than it has to.
+
+    Debian and Ubuntu resolve a machine's own name to 127.0.1.1, which no other host can reach.
+    """
+    if re.fullmatch(r"localhost|[\d.]+|\[.*\]", host, re.IGNORECASE):
+        return host
+    with explain_os_errors(f"find the coordinator {host}", "Check --coordinator."):
+        addresses = [ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(host, None)]
+    return "[::]" if any(address.is_loopback for address in addresses) else host
+
+
+def _join_found() -> None:
+    # Given no list, JAX leaves each of Slurm's tasks one GPU. An empty list hides none.
+    all_gpus = _only_slurm_task_on_its_host() and "JAX_LOCAL_DEVICE_IDS" not in os.environ
+    try:
+        jax.distributed.initialize(
+            local_device_ids=[] if all_gpus else None,
+            heartbeat_timeout_seconds=_SECONDS_UNTIL_A_SILENT_HOST_IS_DEAD,
+        )
+    except ValueError as error:
+        raise UserError(
+            "No cluster was found. Give --coordinator, --hosts and --host-index instead."
+        ) from error
+
+
+def _only_slurm_task_on_its_host() -> bool:
+    tasks, hosts = os.environ.get("SLURM_NTASKS"), os.environ.get("SLURM_STEP_NUM_NODES")
+    # Under `mpirun`, Slurm's one task on a host is the daemon that starts the processes.
+    return tasks is not None and tasks == hosts and "OMPI_COMM_WORLD_SIZE" not in os.environ

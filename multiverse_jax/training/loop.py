@@ -26,8 +26,7 @@ from multiverse_jax.training.checkpoints import Checkpoints, Progress, Snapshot
 from multiverse_jax.training.compiled import CompiledRun
 from multiverse_jax.training.feed import Feed
 from multiverse_jax.training.monitor import Monitor
-from multiverse_jax.training.state import TrainState
-from multiverse_jax.training.step import Metrics
+from multiverse_jax.training.step import Metrics, TrainState
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,15 @@ from multiverse_jax.losses import multiverse_loss
 from multiverse_jax.models.classifier import Classifier
 from multiverse_jax.training.augmenting import make_augment
 from multiverse_jax.training.optimizer import make_optimizer, make_schedule
-from multiverse_jax.training.state import TrainState, initial_state
-from multiverse_jax.training.step import Augment, Loss, Parts, TrainStep, step_of
+from multiverse_jax.training.step import (
+    Augment,
+    Loss,
+    Parts,
+    TrainState,
+    TrainStep,
+    initial_state,
+    step_of,
+)
 
 
 def make_loss(config: ConfigDict) -> Loss:

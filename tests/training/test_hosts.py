@@ -10,7 +10,7 @@ import jax
 import pytest
 
 from multiverse_jax.errors import UserError
-from multiverse_jax.training import cluster
+from multiverse_jax.training import hosts
 
 DIE_AT_STEP_16 = """
 import os, signal
@@ -41,7 +41,7 @@ def given_to_jax(monkeypatch):
         options = {}
         monkeypatch.setattr(os, "environ", environment)
         monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **o: options.update(o))
-        with cluster.joined(*arguments):
+        with hosts.joined(*arguments):
             return options
 
     return join
@@ -112,7 +112,7 @@ def test_under_slurm_a_hosts_only_task_sees_all_its_gpus():
     ports = {"JAX_COORDINATOR_BIND_ADDRESS": address, "JAX_COORDINATOR_PORT": address.split(":")[1]}
     program = """
 import jax
-from multiverse_jax.training.cluster import joined
+from multiverse_jax.training.hosts import joined
 with joined(None, None, None, distributed=True):
     assert jax.distributed.is_initialized()
 print(jax.config.values["jax_cuda_visible_devices"])

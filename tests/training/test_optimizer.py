@@ -5,7 +5,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.training.optimizer import make_optimizer, make_schedule
-from multiverse_jax.training.state import TrainState, moving_average
+from multiverse_jax.training.step import TrainState, moving_average
 
 
 def rates(total_steps, **train):
