@@ -156,18 +156,23 @@ class RunFolder:
             )
 
     def read_identity(self) -> Identity:
+        record = self._read_record()
+        record["fields"] = deciding_fields(stored_config(record["fields"]))
+        return Identity(**record)
+
+    def read_config(self, file: Path | None = None) -> ConfigDict:
+        """`file` is another that holds this run's config, as a sweep has before the run starts."""
+        summary = self._read_record()["data_summary"] if self.identity_file.exists() else ""
+        return stored_config(migrations.run_config(read_json(file or self.config_file), summary))
+
+    def _read_record(self) -> dict[str, Any]:
         record = read_json(self.identity_file)
         refuse_newer_format(self.path, record.pop("format_version", 0), FORMAT_VERSION)
         if record.keys() != _RECORDED:
             raise UserError(
                 f"{self.identity_file} does not describe a run. Give another --workdir."
             )
-        record["fields"] = deciding_fields(stored_config(record["fields"]))
-        return Identity(**record)
-
-    def read_config(self) -> ConfigDict:
-        summary = self.read_identity().data_summary
-        return stored_config(migrations.run_config(read_json(self.config_file), summary))
+        return record
 
     def read_choices(self) -> list[dict[str, Any]]:
         """What `resolve` chose: a "field", a "value" and a "reason" each."""

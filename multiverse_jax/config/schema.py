@@ -4,6 +4,7 @@ A default may change, since a stored run keeps its own values. A new field also 
 `migrations.py`, with the value that describes the runs which were stored without it.
 """
 
+import functools
 import inspect
 import re
 from collections.abc import Iterable
@@ -344,11 +345,7 @@ def model_fields(trunk_name: str, stored: Iterable[tuple[str, Any]] = ()) -> dic
     Of a trunk whose class is not at hand, all that is known is the `stored` names and values.
     """
     if module := class_of(trunk_name):
-        helps = _attribute_helps(module)
-        own = {
-            key: Field(field.default, field.rule, helps.get(key, ""))
-            for key, field in trunk_fields(module).items()
-        }
+        own = _fields_of_class(module)
     else:
         own = {key: Field(rules.PLAIN.checked(key, value), rules.PLAIN) for key, value in stored}
         own.pop("name", None)
@@ -368,8 +365,12 @@ def identity_of(name: str) -> str:
     return SCHEMA[name].identity if name in SCHEMA else "value"
 
 
-def _attribute_helps(module: type) -> dict[str, str]:
-    """What the "Attributes" section of a class's docstring says of each."""
+@functools.lru_cache(maxsize=64)
+def _fields_of_class(module: type) -> dict[str, Field]:
+    """With what the "Attributes" section of its docstring says of each."""
     section = (inspect.getdoc(module) or "").partition("Attributes:\n")[2]
-    entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", section, re.MULTILINE)
-    return {name: " ".join(text.split()) for name, text in entries}
+    helps = dict(re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", section, re.MULTILINE))
+    return {
+        key: Field(field.default, field.rule, " ".join(helps.get(key, "").split()))
+        for key, field in trunk_fields(module).items()
+    }

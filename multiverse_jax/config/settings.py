@@ -120,7 +120,7 @@ class Section(ConfigDict):
 
     def __setitem__(self, key: str, value: Any) -> None:
         name = self._prefix + key
-        if isinstance(value, str) and self.get(key) == AUTO and name in SCHEMA:
+        if name in SCHEMA and key in self and self[key] == AUTO:
             value = SCHEMA[name].rule.checked(name, value)
         try:
             super().__setitem__(key, value)

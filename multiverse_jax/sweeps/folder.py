@@ -9,8 +9,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from multiverse_jax import migrations
-from multiverse_jax.config import stored_config
 from multiverse_jax.config.schema import identity_of
 from multiverse_jax.errors import UserError, refuse_newer_format
 from multiverse_jax.runs import RunFolder, used_fields
@@ -139,12 +137,8 @@ class SweepFolder:
 
     def configs(self) -> dict[str, ConfigDict]:
         """Of every trial that was ever asked for, by its name."""
-        found = {}
-        for file in sorted(self.path.glob("configs/*.json")):
-            run = self.run_folder(file.stem)
-            summary = run.read_identity().data_summary if run.identity_file.exists() else ""
-            found[file.stem] = stored_config(migrations.run_config(read_json(file), summary))
-        return found
+        files = sorted(self.path.glob("configs/*.json"))
+        return {file.stem: self.run_folder(file.stem).read_config(file) for file in files}
 
     def trials(self) -> list[Trial]:
         """All of them, in the order of the fields that vary."""

@@ -8,6 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, flatten
+from multiverse_jax.config.schema import SCHEMA
 from multiverse_jax.data.survey import Survey, choose_input
 from multiverse_jax.inference.model import Model
 from multiverse_jax.rules import AUTO, Choice
@@ -56,13 +57,16 @@ def log_choices(config: ConfigDict) -> None:
 
 def _with(config: ConfigDict, choices: Iterator[Choice]) -> ConfigDict:
     """With those values, and the reasons for them. Those for a value since overridden go."""
-    before = flatten(config)
-    made = [choice for choice in choices if choice.value != before[choice.field]]
-    config = checked_config(config, {choice.field: choice.value for choice in made})
-    now = flatten(config)
-    rows = [row for row in config.choices if now.get(row[0]) == row[1]]
-    rows += [(field, now[field], reason) for field, _, reason in made]
-    return checked_config(config, {"choices": rows})
+    values = flatten(config)
+    made = [
+        Choice(field, SCHEMA[field].rule.checked(field, value), reason)
+        for field, value, reason in choices
+        if value != values[field]
+    ]
+    changes = {field: value for field, value, _ in made}
+    values |= changes
+    rows = (*(row for row in config.choices if values.get(row[0]) == row[1]), *made)
+    return config if rows == config.choices else checked_config(config, changes, {"choices": rows})
 
 
 def _for_base(config: ConfigDict, base: Model) -> Iterator[Choice]:
