@@ -39,5 +39,5 @@ def test_the_page(tmp_path):
     commands = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1].splitlines()
     # Like the installed command, -P leaves the working folder off the path.
     swept, _ = (python("-P", "-m", "multiverse_jax", *shlex.split(c)[1:]) for c in commands)
-    assert swept.count("finished") == 2
+    assert "2 finished" in swept
     assert (tmp_path / "net.onnx").exists()
