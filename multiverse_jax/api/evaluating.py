@@ -14,7 +14,7 @@ from multiverse_jax.data.target import refuse_overlap
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.verification import cosine_scores
 from multiverse_jax.inference import scoring
-from multiverse_jax.inference.model import CopyRule, Images, Model
+from multiverse_jax.inference.model import CopyRule, Images, Model, depth_of
 from multiverse_jax.outputs import checked_output
 from multiverse_jax.reporting import figures
 from multiverse_jax.reporting.curves import depth_figure
@@ -61,7 +61,7 @@ def depth(
     """
     model = as_model(model)
     file = checked_output(output, _FIGURES, model.files, figures.is_figure) if output else None
-    trained = model.config.model.get("layers", 1)
+    trained = depth_of(model)
     usual = range(1, min(2 * trained, rules.MOST_LAYERS) + 1)
     depths = {rules.LAYERS.checked("layers", n) for n in (usual if layers is None else layers)}
     models = {count: model.with_layers(count) for count in sorted(depths)}

@@ -212,13 +212,7 @@ class Model:
 
         At another depth than its own it has no threshold, since its embeddings differ.
         """
-        trunk = self.config.model
-        if type(trunk.get("layers")) is not int:
-            raise UserError(
-                f"Only a tied trunk whose depth is the whole number model.layers can run at "
-                f"another depth, and {printable(trunk.name)} has no such field."
-            )
-        if (layers := rules.LAYERS.checked("layers", layers)) == trunk.layers:
+        if depth_of(self) == (layers := rules.LAYERS.checked("layers", layers)):
             return self
         changed = self.with_other_embedding(
             config=checked_config(self.config, {"model.layers": layers})
@@ -291,6 +285,17 @@ class Model:
                 offered = ", ".join(f"{name} (0 to {k - 1})" for name, k in available.items())
                 raise UserError(f"There is no copy {copy} of {layer}. The copies are: {offered}.")
         return path
+
+
+def depth_of(model: Model) -> int:
+    """Its `model.layers`, without which it cannot change its depth."""
+    trunk = model.config.model
+    if type(trunk.get("layers")) is not int:
+        raise UserError(
+            "Only a tied trunk whose depth is the whole number model.layers can run at another "
+            f"depth, and {printable(trunk.name)} has no such field."
+        )
+    return trunk.layers
 
 
 def refuse_probabilities(copies: CopyRule) -> None:

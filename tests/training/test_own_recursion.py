@@ -148,6 +148,10 @@ def test_an_nnx_trunk_may_have_its_own_scan_and_nothing_sown_is_kept():
     assert not after.batch_stats
 
 
+class Widths(LinenTanhs):
+    layers: tuple[int, ...] = (4, 4)
+
+
 class Concatenating(nn.Module):
     layers: int = 2
 
@@ -163,6 +167,7 @@ class Concatenating(nn.Module):
         ({"model.name": NNXSteps, "model.tied": False}, 1, "no use for its .*blocks/1"),
         ({"model.name": Concatenating}, 3, r"head/kernel of the shape \(1, 12, 2\).* \(1, 8, 2\)"),
         ({"model.name": LinenTanhs}, 2, "LinenTanhs has no such field"),
+        ({"model.name": Widths}, 2, "Widths has no such field"),
         ({"model.name": LinenSteps}, 0, "layers must be a whole number from 1"),
     ],
 )
@@ -172,7 +177,7 @@ def test_another_depth_is_refused_with_the_reason(settings, layers, message):
     state = jax.eval_shape(lambda: mv.create_state(config, classifier, (8, 8, 4), 1))
     model = mv.Model(config, state.variables, ("a", "b"), Preprocessing(8, 8, 4))
     with pytest.raises(mv.UserError, match=message):
-        model.with_layers(layers)
+        mv.depth(model, layers=[layers])
 
 
 def giving(result):
