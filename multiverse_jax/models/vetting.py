@@ -20,8 +20,10 @@ from multiverse_jax.models.trunk import EARLIER_STEPS, LOSSES, sown_losses
 _KEPT = ("params", "batch_stats")
 
 
-def vetted_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Variables:
-    """`variable_shapes`, once the trunk has been traced both for training and for prediction."""
+def vetted_shapes(
+    model: Classifier, image_shape: tuple[int, int, int], training: bool = False
+) -> Variables:
+    """`variable_shapes`, once the trunk has been traced for prediction and, if asked, training."""
     if not isinstance(model.trunk, Adapter):
         return variable_shapes(model, image_shape)
     name = model.trunk.module.__name__
@@ -40,7 +42,8 @@ def vetted_shapes(model: Classifier, image_shape: tuple[int, int, int]) -> Varia
         shapes = variable_shapes(model, image_shape)
         _refuse_other_collections(name, shapes, _KEPT)
         _refuse_other_types(name, shapes)
-        jax.eval_shape(train, shapes)
+        if training:
+            jax.eval_shape(train, shapes)
     except UserError:
         raise
     except Exception as error:  # The trunk is the user's own code, so anything can come out of it.

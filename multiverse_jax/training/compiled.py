@@ -93,7 +93,7 @@ def check_feasible(config: ConfigDict, dataset: Dataset) -> TrainState:
     model = for_any_backend(build_model(config, len(dataset.class_names)))
     _check_sizes(config, dataset, model.trunk.smallest_image)
     image_shape = dataset.preprocessing.image_shape
-    vetted_shapes(model, image_shape)
+    vetted_shapes(model, image_shape, training=True)
     return jax.eval_shape(lambda: create_state(config, model, image_shape, total_steps=1))
 
 
