@@ -1,14 +1,17 @@
 import { fitted } from "./fit.js";
 
 const CLASSES_SHOWN = 5;
-const [chooser, status, figure, canvas, table] =
-  ["input", "[role=status]", "figure", "canvas", "table"].map((name) => document.querySelector(name));
+const [chooser, button, video, status, figure, canvas, table] =
+  ["input", "button", "video", "[role=status]", "figure", "canvas", "table"]
+    .map((name) => document.querySelector(name));
 
 try {
   const model = await load("model.onnx");
-  chooser.onchange = () => chooser.files.length && show(model, chooser.files[0]);
-  chooser.disabled = false;
-  status.textContent = `Choose a photo. The model knows ${model.class_names.length} classes.`;
+  chooser.onchange = () => chooser.files.length && showPhoto(model, chooser.files[0]);
+  button.onclick = () => (video.srcObject ? stopCamera() : watch(model));
+  chooser.disabled = button.disabled = false;
+  status.textContent =
+    `Choose a photo or start the camera. The model knows ${model.class_names.length} classes.`;
 } catch (error) {
   status.textContent =
     `Cannot start (${error.message}). Run npm install in this folder and export model.onnx into it.`;
@@ -25,31 +28,83 @@ async function load(address) {
 
   async function predict(pixels) {
     const images = new ort.Tensor("uint8", pixels, [1, height, width, channels]);
-    return (await session.run({ images })).probabilities.data;
+    const { probabilities, embeddings } = await session.run({ images });
+    const known = !about.known || isKnown(embeddings.data, about.known);
+    return { probabilities: probabilities.data, known };
   }
   return { ...about, predict };
 }
 
-async function show(model, photo) {
-  chooser.disabled = figure.hidden = true;
+// Whether an embedding is near enough to one of the classes to be of it.
+function isKnown(embedding, rule) {
+  const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
+  const length = (rule.unit_length && Math.sqrt(dot(embedding, embedding))) || 1;
+  const along = rule.directions.map((row) => rule.direction_scale ** 2 * dot(row, embedding));
+  const place = embedding.map(
+    (value, i) => (value - dot(along, rule.directions.map((row) => row[i]))) / length);
+  return rule.centres.some((centre) => {
+    const gaps = place.map((value, i) => value - rule.scale * centre[i]);
+    return dot(gaps, gaps) < rule.radius ** 2;
+  });
+}
+
+async function showPhoto(model, photo) {
+  chooser.disabled = button.disabled = figure.hidden = true;
   table.replaceChildren();
   try {
-    const pixels = await fitted(photo, model.preprocessing);
-    const probabilities = await model.predict(pixels);
-    const ranked = [...probabilities.keys()].sort((a, b) => probabilities[b] - probabilities[a]);
-    for (const index of ranked.slice(0, CLASSES_SHOWN)) {
-      const value = probabilities[index];
-      const row = table.insertRow();
-      row.append(element("th", { textContent: model.class_names[index] }));
-      const percent = element("span", { textContent: `${(100 * value).toFixed(1)}%` });
-      row.insertCell().append(element("meter", { value }), percent);
-    }
-    draw(pixels, model.preprocessing);
-    status.textContent = `${photo.name}: ${model.class_names[ranked[0]]}`;
+    status.textContent = `${photo.name}: ${await show(model, photo)}`;
   } catch (error) {
     status.textContent = `Cannot read ${photo.name}: ${error.message}`;
   }
-  chooser.disabled = false;
+  chooser.disabled = button.disabled = false;
+}
+
+// Classifies one frame after another, until the camera is stopped or unplugged.
+async function watch(model) {
+  chooser.disabled = button.disabled = true;
+  try {
+    if (!isSecureContext) throw new Error("the page must come from https or from this computer");
+    const camera = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
+    video.srcObject = camera;
+    await video.play();
+    video.hidden = button.disabled = false;
+    button.textContent = "Stop the camera";
+    while (camera.active) {
+      const answer = `Camera: ${await show(model, video)}`;
+      // A screen reader speaks each time that the status is set.
+      if (status.textContent !== answer) status.textContent = answer;
+      await new Promise(requestAnimationFrame);
+    }
+  } catch (error) {
+    status.textContent = `Cannot use the camera: ${error.message}`;
+  }
+  stopCamera();
+  video.srcObject = null;
+  video.hidden = true;
+  button.textContent = "Start the camera";
+  chooser.disabled = button.disabled = false;
+}
+
+function stopCamera() {
+  video.srcObject?.getTracks().forEach((track) => track.stop());
+}
+
+// Shows what the model sees and its likeliest classes, and returns its answer.
+async function show(model, picture) {
+  const pixels = await fitted(picture, model.preprocessing);
+  const { probabilities, known } = await model.predict(pixels);
+  const ranked = [...probabilities.keys()].sort((a, b) => probabilities[b] - probabilities[a]);
+  table.replaceChildren();
+  for (const index of ranked.slice(0, CLASSES_SHOWN)) {
+    const value = probabilities[index];
+    const row = table.insertRow();
+    row.append(element("th", { textContent: model.class_names[index] }));
+    const percent = element("span", { textContent: `${(100 * value).toFixed(1)}%` });
+    row.insertCell().append(element("meter", { value }), percent);
+  }
+  draw(pixels, model.preprocessing);
+  const name = model.class_names[ranked[0]];
+  return known ? name : `unknown (nearest to ${name})`;
 }
 
 function element(tag, properties) {

@@ -1,5 +1,5 @@
-// A photo as the pixels that a model takes, cropped and resized as in training. A canvas could
-// resize it too, but each browser has its own filter, and small models notice.
+// A photo or a video's frame as the pixels that a model takes, cropped and resized as in training.
+// A canvas could resize it too, but each browser has its own filter, and small models notice.
 
 export async function fitted(photo, { height, width, channels, crop, fit = "crop" }) {
   // This turns the photo upright.
@@ -9,6 +9,7 @@ export async function fitted(photo, { height, width, channels, crop, fit = "crop
   const inner = fit === "pad" ? scaled(kept, mostThatFits(kept, size)) : size;
 
   let pixels = centre(image, kept, channels);
+  image.close();
   pixels = resized(pixels, kept[0], inner[0], channels);
   pixels = resized(pixels, kept[1], inner[1], inner[0] * channels);
 
