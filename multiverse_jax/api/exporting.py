@@ -12,6 +12,7 @@ from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.errors import UserError
+from multiverse_jax.exporting import c, checking, ranges
 from multiverse_jax.inference.model import Images, Model
 from multiverse_jax.inference.predicting import listed_images
 from multiverse_jax.outputs import checked_output
@@ -31,53 +32,71 @@ def export(
     calibration: Images | None = None,
     data: Data | None = None,
     allow_loss: bool = False,
+    mediapipe: bool = False,
 ) -> exporting.Export:
     """Writes a model for a server, a browser, a phone or a board, after checking that it runs.
 
     Args:
         model: A `Model`, a run folder, a model file or a zoo name. Its copies are averaged.
-        path (FILE): It ends in .onnx, .tflite, .h, .stablehlo or .safetensors.
-        int8: Computes in 8 bits, which the first three formats can.
-        calibration: Typical images that set the ranges of int8; by default the training images.
+        path (FILE): It ends in .onnx, .tflite, .h (for TFLite Micro), .c (plain C), .zip (the same
+            C for Arduino), .stablehlo or .safetensors.
+        int8: Computes in 8 bits, which the first three formats can. Plain C always does.
+        calibration: Typical images that set the ranges of int8; by default the training images,
+            or the ranges that come with a zoo model.
         data (PATH): Labelled images on which to measure the loss from int8; by default the run's
             validation images.
         allow_loss: Writes an int8 file even if it is much worse than the model.
+        mediapipe: Writes a .tflite file for MediaPipe's ImageClassifier, as on a phone.
 
     Returns:
         A report, whose `figures` holds all that was measured.
     """
+    model = as_model(model)
+    file = checked_output(path, exporting.FORMATS, model.files, exporting.may_replace)
+    if file.suffix.lower() == ".c":
+        checked_output(file.with_suffix(".h"), [".h"], model.files, c.is_own)
+    if mediapipe and file.suffix.lower() != ".tflite":
+        raise UserError(f"MediaPipe reads only .tflite files, and not {file.name}.")
+    int8 = int8 or exporting.is_c(file)
     if not int8 and (calibration is not None or data is not None or allow_loss):
         raise UserError(
             "--calibration, --data and --allow-loss are for int8. Add --int8 (int8=True)."
         )
-    model = as_model(model)
-    file = checked_output(path, exporting.FORMATS, model.files, exporting.may_replace)
-    exporting.check_format(file, int8)
+    exporting.check_format(model, file, int8)
     if not int8:
-        return exporting.export(model, file)
+        return exporting.export(model, file, None, mediapipe)
 
-    own = None
-    if calibration is None:
+    own, stored = None, ranges.stored(model) if calibration is None else None
+    if stored:
+        typical = others = checking.probe_images(model.preprocessing.image_shape)
+    elif calibration is None:
         own = _own_data(model)
         typical, others = _apart(own.train.images)
     else:
         typical, others = (_decoded(part, model) for part in _apart(listed_images(calibration)))
         if data is None:
             own = _own_data_if_at_hand(model)
-    if len(typical) < _FEW_CALIBRATED:
+    if not stored and len(typical) < _FEW_CALIBRATED:
         logger.warning("%s image(s) are few to calibrate on. Give 100 or more.", len(typical))
 
-    compared: np.ndarray | Split
+    compared: np.ndarray | Split | None
     if data is not None:
         name, split = labelled_images(model, data)
         name, compared = "labelled" if name == "all" else name, split.spread(MOST_COMPARED)
     elif own and own.validation:
         name, compared = "validation", own.validation.spread(MOST_COMPARED)
+    elif stored:
+        name, compared = "sample", None
     else:
         # A few left over would say less than the many that it was calibrated on.
         name, compared = ("other", others) if len(others) >= 100 else ("calibration", typical)
-    result = exporting.export(model, file, exporting.Int8(typical, compared, allow_loss))
+    settings = exporting.Int8(typical, compared, allow_loss, stored)
+    result = exporting.export(model, file, settings, mediapipe)
     result.figures["compared_on"] = name
+    is_unmeasured = calibration is not None and not isinstance(compared, Split)
+    if is_unmeasured and (unlike := checking.unlikeness(typical, model.preprocessing)):
+        result.figures["unlike"] = unlike
+        logger.warning("The calibration images are unlike the model's own: they are %s.", unlike)
     return result
 
 

@@ -26,6 +26,8 @@ _BUDGETS = {
     "multiply_adds": ("--multiply-adds", "multiply-adds"),
     "file_size": ("--file-size", "bytes in its file"),
     "working_memory": ("--working-memory", "bytes of working memory"),
+    "flash": ("--flash", "bytes of flash"),
+    "ram": ("--ram", "bytes of RAM"),
 }
 _AMOUNT = whole(1, 10**12)
 
@@ -46,6 +48,8 @@ def plan(
     file_size: int | None = None,
     working_memory: int | None = None,
     multiply_adds: int | None = None,
+    flash: int | None = None,
+    ram: int | None = None,
 ) -> Shapes:
     """Lists, for each depth, the widest tied and untied net that meets every budget given.
 
@@ -57,13 +61,16 @@ def plan(
         file_size (BYTES): The largest int8 .tflite file.
         working_memory (BYTES): The most memory that this file's values need at once.
         multiply_adds: The most for one image.
+        flash (BYTES): The most flash that the plain C takes on a Cortex-M4, with its code.
+        ram (BYTES): The most RAM that the plain C takes, with its stack and without the image.
 
     >>> plan(195_473, layers=3)
     layers  tied   maps  num_params  multiply_adds
     3       True   108   195058      41458176
     3       False  71    195473      22715456
     """
-    given = zip(_BUDGETS, (params, multiply_adds, file_size, working_memory), strict=True)
+    amounts = params, multiply_adds, file_size, working_memory, flash, ram
+    given = zip(_BUDGETS, amounts, strict=True)
     budgets = {n: _AMOUNT.checked(_BUDGETS[n][0], most) for n, most in given if most is not None}
     if not budgets:
         raise UserError(f"Give a budget: {', '.join(flag for flag, _ in _BUDGETS.values())}.")
@@ -78,7 +85,9 @@ def plan(
     least = planner.costs(shapes[0] | {"maps": 1})
     name = next(name for name, most in planner.budgets.items() if least.get(name, 0) > most)
     flag, unit = _BUDGETS[name]
-    raise UserError(f"The smallest net for this data has {least[name]:,} {unit}. Raise {flag}.")
+    fixed = "data.image_size" + " or model.early_maps" * (config.model.name == "micro")
+    remedy = f"Raise {flag}" + f", or lower {fixed}" * (name in ("working_memory", "ram"))
+    raise UserError(f"The smallest net for this data has {least[name]:,} {unit}. {remedy}.")
 
 
 def _depths(layers: int | Iterable[int] | None) -> list[int] | None:

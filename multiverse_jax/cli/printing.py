@@ -164,6 +164,8 @@ _COSTS = {
     "multiply_adds": "multiply-adds an image",
     "working_memory": "bytes of working memory",
     "file_size": "bytes in int8",
+    "flash": "bytes of flash",
+    "ram": "bytes of RAM",
 }
 
 

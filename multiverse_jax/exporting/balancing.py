@@ -13,6 +13,7 @@ import numpy as np
 from multiverse_jax.exporting.graph import WITH_KERNEL, Graph, Node, ordered
 from multiverse_jax.exporting.kernels import by_weight, is_float, tied_layers
 from multiverse_jax.exporting.program import Results
+from multiverse_jax.exporting.ranges import has_ranges
 
 # Runs a graph in float on typical images.
 Runner = Callable[[Graph], Results]
@@ -50,7 +51,7 @@ def balanced(graph: Graph, run: Runner) -> Graph:
         elif node.op in _PASS_FACTORS:
             for x in node.inputs:
                 factors[node] = factors[node] * factors[x]
-        new[node] = result
+        new[node] = result.having(**node.seen_times(1 / factors[node]))
     return {name: new[node] for name, node in graph.items()}
 
 
@@ -108,14 +109,19 @@ def _measured(
         return Node(op, (x,), (1, 1, 1, x.shape[-1]), {"axes": (1, 2)}).reshaped((1, x.shape[-1]))
 
     read = list(dict.fromkeys(x.inputs[0] for x in ordered(graph) if x.op in WITH_KERNEL))
-    watched = {f"mean{i}": over_positions("mean", x) for i, x in enumerate(read)}
     values = list(dict.fromkeys(x for group in sources.values() for x in group))
-    for i, x in enumerate(values):
-        watched[f"square{i}"] = over_positions("largest", x.then("square"))
-    results = run(watched)
-    sizes = {x: np.sqrt(results[f"square{i}"].max(axis=0)) for i, x in enumerate(values)}
+    if has_ranges(graph):
+        sizes = {x: np.abs(x["seen"]).max(axis=0) for x in values}
+        means = {x: x["seen"][2] for x in read}
+    else:
+        watched = {f"mean{i}": over_positions("mean", x) for i, x in enumerate(read)}
+        for i, x in enumerate(values):
+            watched[f"square{i}"] = over_positions("largest", x.then("square"))
+        results = run(watched)
+        sizes = {x: np.sqrt(results[f"square{i}"].max(axis=0)) for i, x in enumerate(values)}
+        means = {x: results[f"mean{i}"].mean(axis=0) for i, x in enumerate(read)}
     reach = {layer: np.max([sizes[x] for x in group], axis=0) for layer, group in sources.items()}
-    return reach, {x: results[f"mean{i}"].mean(axis=0) for i, x in enumerate(read)}
+    return reach, means
 
 
 def _reading(layer: Node, factors: np.ndarray) -> Node:

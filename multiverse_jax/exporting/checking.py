@@ -1,14 +1,18 @@
 """Comparing what an export gives with what its model gives."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.dataset import Split
+from multiverse_jax.data.images import fit_image
+from multiverse_jax.data.preprocessing import MIN_DEVIATION, Geometry, Preprocessing
 from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.arrays import unit_rows
 from multiverse_jax.exporting.program import Results as Results
@@ -26,13 +30,17 @@ _CLOSE_CALLS = 2
 
 
 def compare_float(run: Runner, model: Model, file: Path) -> dict[str, Any]:
-    images = _probe_images(model.preprocessing.image_shape)
-    difference = _difference(run(images), results_of(model, images))
-    if not difference <= TOLERANCE:
+    images = probe_images(model.preprocessing.image_shape)
+    return {"difference": refuse_difference(run(images), results_of(model, images), file)}
+
+
+def refuse_difference(found: Results, wanted: Results, file: Path) -> float:
+    """Returns the difference in the results that are `wanted`, if it is only of rounding."""
+    if not (difference := _difference(found, wanted)) <= TOLERANCE:
         raise UserError(
             f"The export differs from the model by {difference:.1e}, so {file} was not written."
         )
-    return {"difference": difference}
+    return difference
 
 
 def compare_int8(
@@ -70,6 +78,36 @@ def compare_int8(
     return figures
 
 
+def compare_on_samples(run: Runner, model: Model, file: Path) -> dict[str, Any]:
+    """Photos of none of its classes are all close calls, so only the embeddings are judged."""
+    images = sample_photos(model.preprocessing)
+    found, wanted = run(images), results_of(model, images)
+    if not (cosine := mean_cosine(found, wanted)) >= LEAST_COSINE:
+        raise UserError(
+            f"With the ranges that come with the model, the mean cosine with its embeddings is "
+            f"{cosine:.3f}, so {file} was not written. Give --calibration=IMAGES (calibration=)."
+        )
+    difference = _difference(found, wanted)
+    return {"difference": difference, "compared_images": len(images), "embedding_cosine": cosine}
+
+
+def unlikeness(images: np.ndarray, preprocessing: Preprocessing) -> str:
+    """How images differ much from those whose statistics the model holds, if they do.
+
+    Agreement on such images says nothing of the right ones, whose values may overflow the ranges.
+
+    >>> night = np.uint8([0, 9]).reshape(2, 1, 1, 1)
+    >>> unlikeness(night, Preprocessing(1, 1, 1, mean=(0.5,), std=(0.2,)))
+    'darker and flatter'
+    """
+    pixels, std = images / np.float32(255), np.maximum(preprocessing.std, MIN_DEVIATION)
+    shift = np.mean((pixels.mean(axis=(0, 1, 2), dtype=np.float64) - preprocessing.mean) / std)
+    spread = np.mean(pixels.std(axis=(0, 1, 2), dtype=np.float64) / std)
+    ways = {"darker": shift < -1, "brighter": shift > 1}
+    ways |= {"flatter": spread < 0.5, "higher in contrast": spread > 2}
+    return " and ".join(way for way, holds in ways.items() if holds)
+
+
 def mean_cosine(found: Results, wanted: Results) -> float:
     products = unit_rows(found["embeddings"]) * unit_rows(wanted["embeddings"])
     return float(products.sum(axis=1).mean())
@@ -83,12 +121,26 @@ def results_of(model: Model, images: np.ndarray) -> Results:
     return {"probabilities": np.exp(log_probabilities), "embeddings": embeddings}
 
 
+def sample_photos(geometry: Geometry) -> np.ndarray:
+    """Parts of scikit-learn's two photos, to check a model on whose own images are not at hand."""
+    from sklearn.datasets import load_sample_images
+
+    side = 128
+    corners = itertools.product(range(0, 300, side // 2), range(0, 512, side // 2))
+    return np.stack(
+        [
+            fit_image(Image.fromarray(photo[top : top + side, left : left + side]), geometry)
+            for (top, left), photo in itertools.product(corners, load_sample_images().images)
+        ]
+    )
+
+
 def _difference(found: Results, wanted: Results) -> float:
     gaps = [np.abs(found[name] - x).max() / max(1, np.abs(x).max()) for name, x in wanted.items()]
     return float(np.max(gaps))
 
 
-def _probe_images(shape: tuple[int, int, int]) -> np.ndarray:
+def probe_images(shape: tuple[int, int, int]) -> np.ndarray:
     """Ramps with some noise, since a network may answer all pure noise alike."""
     random = np.random.default_rng(0)
     rows, columns = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape[:2]), indexing="ij")

@@ -1,8 +1,9 @@
-"""What a config's network would cost as an int8 .tflite file, before it is trained."""
+"""What a config's network would cost as an int8 .tflite file or as plain C, before training."""
 
 import contextlib
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,9 +12,12 @@ from ml_collections import ConfigDict
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.evaluation.strangers import MOST_DIRECTIONS, KnownRule
+from multiverse_jax.exporting import c
 from multiverse_jax.exporting.balancing import balanced
+from multiverse_jax.exporting.c import layers
 from multiverse_jax.exporting.graph import Graph, multiply_adds, ordered, working_memory
 from multiverse_jax.exporting.program import Results, description, lowered
+from multiverse_jax.exporting.ranges import varying, with_ranges
 from multiverse_jax.exporting.tflite.preparing import prepared
 from multiverse_jax.exporting.tflite.scales import scales_of
 from multiverse_jax.inference.model import Model
@@ -47,11 +51,27 @@ def deployment_costs(
         # A file stores equal scales once, and those of a trained network all differ.
         lows = -np.random.default_rng(0).uniform(1, 9, len(nodes := ordered(in_int8)))
         ranges = {node: (low, 9.0) for node, low in zip(nodes, lows.tolist(), strict=True)}
-        rule = _made_up_rule(len(class_names), graph["embeddings"].shape[-1])
-        about = description(dataclasses.replace(model, known_rule=rule))
-        content = serialized(in_int8, scales_of(in_int8, ranges), about)
+        content = serialized(in_int8, scales_of(in_int8, ranges), _made_up_description(model))
         figures["file_size"] = len(content)
     return figures
+
+
+def chip_costs(
+    config: ConfigDict, preprocessing: Preprocessing, class_names: Sequence[str]
+) -> dict[str, int]:
+    """`multiply_adds`, and the `flash` and `ram` of plain C, found as `deployment_costs` are."""
+    model = _made_up_model(config, preprocessing, class_names)
+    layers.check_operators(graph := lowered(model))
+    random = np.random.default_rng(0)
+    highs = (random.uniform(1, 9, node.shape[-1]) for node in varying(graph))
+    network = layers.in_integers(with_ranges(graph, [np.outer([0, 1, 0.5], x) for x in highs]))
+    footprint = c.footprint(network, _made_up_description(model))
+    return {"multiply_adds": multiply_adds(graph), **footprint}
+
+
+def _made_up_description(model: Model) -> dict[str, Any]:
+    rule = _made_up_rule(len(model.class_names), model.embedding_size)
+    return description(dataclasses.replace(model, known_rule=rule))
 
 
 def _made_up_rule(classes: int, width: int) -> KnownRule:

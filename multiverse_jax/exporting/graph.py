@@ -1,4 +1,4 @@
-"""The small graph of ordinary operators that ONNX and TFLite files are written from.
+"""The small graph of ordinary operators that ONNX, TFLite and C files are written from.
 
 Maps have their channels last. Every shape starts with a 1 that stands for the batch, and no
 operator mixes the images of a batch.
@@ -18,7 +18,8 @@ operator mixes the images of a batch.
     square, sqrt, rsqrt, exp, erf
 
 A `conv` or `dense` gives (input * kernel) × scale + bias, so that steps with different batch norms
-can keep one kernel. On the way to int8 it may gain `input_means` and `in_float`.
+can keep one kernel. On the way to int8 it may gain `input_means` and `in_float`, and any
+node may gain `seen`, which is its range (see `ranges`).
 """
 
 import collections
@@ -58,6 +59,13 @@ class Node:
 
     def having(self, **attributes: Any) -> "Node":
         return dataclasses.replace(self, attributes={**self.attributes, **attributes})
+
+    def seen_times(self, factors: ArrayLike) -> dict[str, np.ndarray]:
+        """Its attribute `seen`, if it has one, as that is when its maps are multiplied."""
+        if "seen" not in self.attributes:
+            return {}
+        seen = self["seen"] * factors
+        return {"seen": np.vstack([np.sort(seen[:2], axis=0), seen[2]])}
 
     def reshaped(self, shape: Iterable[int]) -> "Node":
         x = self.inputs[0] if self.op == "reshape" else self
@@ -100,7 +108,7 @@ def ordered(graph: Graph) -> list[Node]:
 
 
 def rewritten(graph: Graph, rule: Rule) -> Graph:
-    """Applies a rule to every node once, from the input up."""
+    """Applies a rule to every node once, from the input up. A replacement keeps the range."""
     nodes = ordered(graph)
     before = Readers([*graph.values(), *(x for node in nodes for x in node.inputs)])
     readers, new = Readers(), dict[Node, Node]()
@@ -108,6 +116,8 @@ def rewritten(graph: Graph, rule: Rule) -> Graph:
         inputs = tuple(new[x] for x in node.inputs)
         current = node if inputs == node.inputs else node.on(*inputs)
         new[node] = rule(current, readers) or current
+        if new[node] is not current and "seen" in node.attributes:
+            new[node] = new[node].having(seen=node["seen"])
         readers[new[node]] += before[node]
     return {name: new[node] for name, node in graph.items()}
 

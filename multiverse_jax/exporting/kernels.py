@@ -49,7 +49,8 @@ def for_int8(graph: Graph, levels: int) -> Graph:
         lost = kernel * np.abs(node["scale"]) - whole * steps
         lost *= by_weight(node, node.attributes.get("input_means", 0))
         bias = sign * node["bias"] + lost.reshape(-1, len(steps)).sum(axis=0)
-        return node.having(kernel=whole, scale=steps, bias=bias).affine(sign)
+        unsigned = node.having(kernel=whole, scale=steps, bias=bias, **node.seen_times(sign))
+        return unsigned.affine(sign)
 
     def single(node: Node) -> Node:
         return _scaled(node) if is_float(node) else rounded(_scaled(node))

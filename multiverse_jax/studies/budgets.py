@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.config import checked_config
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError
-from multiverse_jax.exporting.estimating import deployment_costs, parameter_count
+from multiverse_jax.exporting.estimating import chip_costs, deployment_costs, parameter_count
 from multiverse_jax.studies.sizing import Shape, Sizer
 
 PLANNED_TRUNKS = ("recursive", "compact", "micro", "small")
@@ -23,7 +23,7 @@ _FIRST_GUESS = 32
 
 # Values of the fields in a config's `model` section.
 Fields = dict[str, Any]
-# By name: `num_params`, `multiply_adds`, `file_size` and `working_memory`.
+# By name: `num_params`, `multiply_adds`, `file_size`, `working_memory`, `flash` and `ram`.
 Costs = Mapping[str, int]
 
 
@@ -97,10 +97,11 @@ class Planner:
         count = parameter_count(config, self.preprocessing.image_shape, len(self.class_names))
         if count > self.budgets["num_params"]:
             return {"num_params": count}
-        return {
-            "num_params": count,
-            **deployment_costs(config, self.preprocessing, self.class_names),
-        }
+        on_chip, of_file = {"flash", "ram"}, {"file_size", "working_memory"}
+        costs, network = {"num_params": count}, (config, self.preprocessing, self.class_names)
+        if self.budgets.keys() & of_file or not self.budgets.keys() & on_chip:
+            costs |= deployment_costs(*network)
+        return costs | (chip_costs(*network) if self.budgets.keys() & on_chip else {})
 
 
 def last_within(load: Callable[[int], float]) -> int:

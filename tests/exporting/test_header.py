@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import shutil
 import subprocess
 
@@ -14,6 +15,11 @@ from tests.inference.random_models import TIED, random_model
 pytest.importorskip("ai_edge_litert")
 
 NAMES = ('"};\n#error */', "ç??/\\042\\", "%s {name} 猫1")
+ABOUT = {
+    "class_names": [],
+    "threshold": None,
+    "preprocessing": {"height": 9, "width": 10, "channels": 3},
+}
 PROGRAM = """
 #include <stdio.h>
 #include "2nd try-é.h"
@@ -28,6 +34,7 @@ int main(void) {
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compiler", "standard"), [("cc", "c11"), ("c++", "c++11")])
 def test_a_header_compiles_to_the_same_bytes_and_names(tmp_path, compiler, standard):
     if not shutil.which(compiler):
@@ -51,15 +58,13 @@ def test_a_header_compiles_to_the_same_bytes_and_names(tmp_path, compiler, stand
 
 
 def test_a_header_lists_its_operators_and_refuses_one_that_micro_lacks(lowered):
-    about = {"class_names": [], "threshold": None}
-    about["preprocessing"] = {"height": 9, "width": 10, "channels": 3}
     content, _ = tflite.written(lowered(networks.pools)[0], {})
-    header = c_header("m", content, about).decode()
+    header = c_header("m", content, ABOUT).decode()
     for method in ("AveragePool2D", "Conv2D", "PadV2", "ReduceMax"):
         assert f"(resolver).Add{method}();" in header
     assert f"M_OPERATOR_COUNT {header.count('(resolver).')}\n" in header
     with pytest.raises(mv.UserError, match="GELU"):
-        c_header("m", tflite.written(lowered(networks.activations)[0], {})[0], about)
+        c_header("m", tflite.written(lowered(networks.activations)[0], {})[0], ABOUT)
 
 
 def test_only_a_header_that_was_exported_is_replaced(tmp_path):
@@ -70,3 +75,23 @@ def test_only_a_header_that_was_exported_is_replaced(tmp_path):
     assert file.read_text() == "#define LED 13"
     file.unlink()
     assert mv.export(model, file) == mv.export(model, file)
+
+
+@pytest.mark.parametrize("network", networks.NETWORKS)
+def test_the_arena_is_large_enough_and_not_much_larger(lowered, network, capfd):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    content, _ = tflite.written(lowered(network)[0], {}, networks.IMAGES)
+    size = int(re.search(r"M_ARENA_SIZE (\d+)", c_header("m", content, ABOUT).decode())[1])
+    runtime.Interpreter.from_bytes(content, arena_size=2**20).print_allocations()
+    used = int(re.search(r"total (\d+) bytes", capfd.readouterr().err)[1])
+    assert used < size < 1.5 * used + 4096
+
+
+def test_only_operators_that_are_all_int8_get_the_small_kernels(lowered):
+    def header(network, images):
+        return c_header("m", tflite.written(lowered(network)[0], {}, images)[0], ABOUT).decode()
+
+    assert "AddConv2D(tflite::Register_CONV_2D_INT8());" in header(networks.tied, networks.IMAGES)
+    assert "AddAdd(tflite::Register_ADD_INT8());" in header(networks.tied, networks.IMAGES)
+    assert "AddAdd();" in header(networks.normalised, networks.IMAGES)
+    assert "INT8()" not in header(networks.tied, None)

@@ -45,6 +45,7 @@ def test_the_metadata_alone_gives_the_models_verdict(model, tmp_path):
     assert model.is_known(IMAGES).sum() == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compiler", "unit_length"), [("cc", True), ("c++", False)])
 def test_a_header_has_the_rule_as_a_function(model, tmp_path, compiler, unit_length):
     pytest.importorskip("ai_edge_litert")

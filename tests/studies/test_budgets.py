@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
-from multiverse_jax.exporting.estimating import deployment_costs
+from multiverse_jax.exporting.estimating import chip_costs, deployment_costs
 from multiverse_jax.studies.budgets import last_within
 from tests.exporting.networks import varied_images
 from tests.inference.random_models import random_model, with_random_rule
@@ -41,6 +41,27 @@ def test_the_costs_before_training_are_those_of_an_export(tmp_path, trunk):
         "working_memory": figures["working_memory"],
         "file_size": pytest.approx(figures["bytes"], rel=0.01),
     }
+
+
+@pytest.mark.parametrize(("trunk", "standardize"), [("micro", "channel"), ("recursive", "image")])
+def test_the_flash_and_ram_before_training_are_those_of_an_export(tmp_path, trunk, standardize):
+    model = with_random_rule(random_model({"model.name": trunk, "model.maps": 16}, standardize))
+    images = varied_images(model.preprocessing.image_shape)
+    figures = mv.export(model, tmp_path / "m.c", calibration=images).figures
+    assert chip_costs(model.config, model.preprocessing, model.class_names) == {
+        "multiply_adds": figures["multiply_adds"],
+        "flash": pytest.approx(figures["flash"], rel=0.005),
+        "ram": figures["ram"],
+    }
+
+
+def test_tying_buys_maps_within_a_chips_flash_and_none_within_its_ram(capsys):
+    words = ["plan", "--config=cifar10_compact", "--layers=3", "--flash=25000", "--ram=11000"]
+    assert main([*words, "--json"]) == 0
+    tied, untied = json.loads(capsys.readouterr().out)
+    assert tied["maps"] > untied["maps"]
+    assert 10_000 < tied["ram"] <= 11_000
+    assert 22_000 < untied["flash"] <= 25_000
 
 
 def test_the_tightest_budget_decides(capsys):

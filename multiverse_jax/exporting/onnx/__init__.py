@@ -41,7 +41,7 @@ def written(
     opsets = [onnx.helper.make_opsetid("", _OPSET)]
     model = onnx.helper.make_model(writer.proto, ir_version=_IR_VERSION, opset_imports=opsets)
     if calibration is not None:
-        model = quantized(model, writer.in_int8, calibration)
+        model = quantized(model, writer.in_int8, calibration, writer.ranges)
     model.producer_name, model.producer_version = "multiverse_jax", ""
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in about.items()})
     return model.SerializeToString(), working_memory(fused(graph))
@@ -67,5 +67,5 @@ def _oppose_colours(node: Node, readers: Readers) -> Node | None:
     if (pixels := x.inputs[0]).op != "input" or x.shape[-1] != 3:
         return None
     sign = np.array([1, -1, 1], np.float32)
-    opposed = pixels.affine(x["scale"] * sign, x["bias"] * sign)
+    opposed = pixels.affine(x["scale"] * sign, x["bias"] * sign).having(**x.seen_times(sign))
     return node.on(opposed).having(kernel=node["kernel"] * sign[:, None])

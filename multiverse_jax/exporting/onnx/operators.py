@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from multiverse_jax.exporting.graph import Graph, Node, Readers, content_key, ordered, rewritten
+from multiverse_jax.exporting.ranges import ends_of
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _PLAIN = {
@@ -22,6 +23,7 @@ _PLAIN = {
     "minimum": "Min",
     "hard_swish": "HardSwish",
 }
+_AS_THEIR_INPUT = ("max_pool", "reshape", "flatten")
 _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "largest": "ReduceMax"}
 
 
@@ -29,6 +31,7 @@ class Writer:
     """Attributes:
     proto: The graph, with the input `images`.
     in_int8: The names of the operators whose nodes are marked as int8.
+    ranges: The lowest and highest of each value that has its own range, by name.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -40,6 +43,8 @@ class Writer:
             names[node] = self._convert(node, *(names[x] for x in node.inputs))
             if node.attributes.get("int8") and node.op != "input":
                 self.in_int8.append(names[node])
+        scaled = (x for x in nodes if "seen" in x.attributes and x.op not in _AS_THEIR_INPUT)
+        self.ranges = {names[node]: ends_of(node) for node in scaled}
         for name, node in graph.items():
             self._operators.append(helper.make_node("Identity", [names[node]], [name], name))
         (images,) = (node for node in nodes if node.op == "input")

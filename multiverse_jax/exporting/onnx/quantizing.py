@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +31,16 @@ class _Images(quantization.CalibrationDataReader):
 
 
 def quantized(
-    model: onnx.ModelProto, operators: Sequence[str], images: np.ndarray
+    model: onnx.ModelProto,
+    operators: Sequence[str],
+    images: np.ndarray,
+    ranges: Mapping[str, tuple[float, float]],
 ) -> onnx.ModelProto:
-    """With the named operators in int8, at the ranges that their values have on `images`."""
+    """With the named operators in int8. Values that have no `ranges` get those on `images`."""
+    overrides = {
+        name: [{"rmin": np.float32(low), "rmax": np.float32(high)}]
+        for name, (low, high) in ranges.items()
+    }
 
     # Its advice to fold batch norms first would untie the kernels, and the others are folded.
     def is_news(record: logging.LogRecord) -> bool:
@@ -57,6 +64,7 @@ def quantized(
                 # The softmax stays in float, but onnxruntime 1.20 needs its range.
                 op_types_to_quantize=[*_TYPES, "Softmax"],
                 nodes_to_quantize=list(operators),
+                extra_options={"TensorQuantOverrides": overrides},
             )
             return _without_repeats(onnx.load(result))
     finally:

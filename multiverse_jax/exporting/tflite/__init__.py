@@ -9,8 +9,9 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.exporting.balancing import balanced, few_of
 from multiverse_jax.exporting.graph import Graph, Node, ordered, rewritten, working_memory
 from multiverse_jax.exporting.program import Results
+from multiverse_jax.exporting.ranges import ends_of, has_ranges
 from multiverse_jax.exporting.tflite.preparing import prepared
-from multiverse_jax.exporting.tflite.scales import Ranges, scales_of
+from multiverse_jax.exporting.tflite.scales import Ranges, is_scaled, scales_of
 
 
 def require_libraries() -> None:
@@ -49,7 +50,7 @@ def _each_image(content: bytes, images: np.ndarray) -> Iterator[Results]:
 
 
 def _ranges(graph: Graph, images: np.ndarray) -> Ranges:
-    """Runs the graph in float, with every value that will be int8 as an output."""
+    """The graph's own, or else from running it in float, with each int8 value as an output."""
     from multiverse_jax.exporting.tflite.flatbuffer import serialized
 
     def in_float(node: Node, readers: object) -> Node:
@@ -60,6 +61,8 @@ def _ranges(graph: Graph, images: np.ndarray) -> Ranges:
         return node.having(int8=False)
 
     nodes = [node for node in ordered(graph) if node["int8"] and node.inputs]
+    if has_ranges(graph):
+        return {x: ends_of(x.inputs[0] if x.op == "quantize" else x) for x in nodes if is_scaled(x)}
     watched = {str(index): node for index, node in enumerate(nodes)}
     ends = np.array(
         [
@@ -68,4 +71,5 @@ def _ranges(graph: Graph, images: np.ndarray) -> Ranges:
         ]
     )
     lows, highs = ends[..., 0].min(axis=0).tolist(), ends[..., 1].max(axis=0).tolist()
-    return dict(zip(nodes, zip(lows, highs, strict=True), strict=True))
+    given = {node: ends_of(node) for node in nodes if "seen" in node.attributes}
+    return dict(zip(nodes, zip(lows, highs, strict=True), strict=True)) | given

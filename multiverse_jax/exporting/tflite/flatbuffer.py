@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import flatbuffers
 import numpy as np
@@ -10,14 +10,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from multiverse_jax.exporting.graph import WITH_KERNEL, Graph, Node, content_key, ordered
 from multiverse_jax.exporting.tflite.operators import laid_out, operator_of, version_of
-from multiverse_jax.exporting.tflite.scales import Scale, filter_steps
-
-_PIXELS = Scale(1, 0)
+from multiverse_jax.exporting.tflite.scales import PIXELS, Scale, filter_steps
 
 
 def serialized(graph: Graph, scales: Mapping[Node, Scale], about: Mapping[str, Any]) -> bytes:
     """Nodes that have no scale are float. `about` becomes the metadata."""
-    file, names = _File(scales), {node: name for name, node in graph.items()}
+    file, names = Tables(scales), {node: name for name, node in graph.items()}
     for node in ordered(graph):
         file.add(node, "images" if node.op == "input" else names.get(node))
     (images,) = (index for node, index in file.indices.items() if node.op == "input")
@@ -31,17 +29,21 @@ def serialized(graph: Graph, scales: Mapping[Node, Scale], about: Mapping[str, A
     metadata = [schema.MetadataT(name, file.buffer(x)) for name, x in _metadata(about).items()]
     model = schema.ModelT(
         version=3,
-        operatorCodes=[
-            # Readers from before there were 127 operators look at the first field.
-            schema.OperatorCodeT(min(code, 127), version=version, builtinCode=code)
-            for code, version in file.codes
-        ],
         subgraphs=[main],
         description="multiverse_jax",
-        buffers=file.buffers,
         metadata=metadata,
         signatureDefs=[signature],
     )
+    return packed(model, file)
+
+
+def packed(model: Any, tables: "Tables") -> bytes:
+    model.buffers = tables.buffers
+    model.operatorCodes = [
+        # Readers from before there were 127 operators look at the first field.
+        schema.OperatorCodeT(min(code, 127), version=version, builtinCode=code)
+        for code, version in tables.codes
+    ]
     builder = _Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
@@ -71,7 +73,9 @@ class _Builder(flatbuffers.Builder):
         return self._vectors[key]
 
 
-class _File:
+class Tables:
+    """The lists that a file is made of, to which nodes are added."""
+
     def __init__(self, scales: Mapping[Node, Scale]) -> None:
         self.scales = scales
         self.tensors: list[schema.TensorT] = []
@@ -82,13 +86,21 @@ class _File:
         self.indices: dict[Node, int] = {}
         self._stored: dict[str, int] = {}
 
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """With a file's tensors, buffers and codes, and none of its operators."""
+        tables = cls({})
+        tables.tensors, tables.buffers = model.subgraphs[0].tensors, model.buffers
+        tables.codes = {(x.builtinCode, x.version): i for i, x in enumerate(model.operatorCodes)}
+        return tables
+
     def add(self, node: Node, name: str | None) -> None:
         scale = self.scales.get(node)
         if node.op == "constant":
             self.indices[node] = self._values(node["value"], scale)
             return
         dtype = "int8" if scale else "uint8" if node.op == "input" else "float32"
-        tensor = _tensor(node.shape, dtype, _PIXELS if dtype == "uint8" else scale)
+        tensor = _tensor(node.shape, dtype, PIXELS if dtype == "uint8" else scale)
         tensor.name, tensor.shapeSignature = name, np.array([-1, *node.shape[1:]], np.int32)
         self.indices[node] = len(self.tensors)
         self.tensors.append(tensor)

@@ -27,9 +27,15 @@ class Scale:
         return np.clip(np.round(values / self.step) + self.zero_point, -128, 127).astype(np.int8)
 
 
+PIXELS, SIGNED_PIXELS = Scale(1, 0), Scale(1, -128)
 # TFLite prescribes those of the two activations.
-_FIXED = {"input": Scale(1, -128), "sigmoid": Scale(1 / 256, -128), "tanh": Scale(1 / 128, 0)}
+_FIXED = {"input": SIGNED_PIXELS, "sigmoid": Scale(1 / 256, -128), "tanh": Scale(1 / 128, 0)}
 _AS_THEIR_INPUT = ("max_pool", "average_pool", "pad", "reshape", "slice")
+
+
+def is_scaled(node: Node) -> bool:
+    """Whether its scale comes from its range."""
+    return node.op not in (*_FIXED, *_AS_THEIR_INPUT)
 
 
 def scales_of(graph: Graph, ranges: Ranges) -> dict[Node, Scale]:
