@@ -1,4 +1,4 @@
-"""All that is known about what earlier releases stored. No other module knows that they exist.
+"""All that is known about what earlier releases stored. Other modules only call it.
 
 Each function takes plain data, as it was read from a file, and gives it as it would be written
 today. The values here describe stored runs, so they never change, whatever the defaults become.
@@ -159,9 +159,9 @@ def config(values: Mapping[str, Any]) -> dict[str, Any]:
 def with_image_shape(values: Mapping[str, Any], shape: Sequence[int]) -> dict[str, Any]:
     """A nested config with the size and channels that were chosen, and up to 0.2.0 not stored."""
     height, width, channels = shape
-    data = values["data"]
+    data = values.get("data", {})
     chosen = {"image_size": f"{height}x{width}", "channels": channels}
-    return {**values, "data": data | {key: data[key] or chosen[key] for key in chosen}}
+    return {**values, "data": data | {key: data.get(key) or chosen[key] for key in chosen}}
 
 
 def run_config(values: Mapping[str, Any], data_summary: str) -> dict[str, Any]:

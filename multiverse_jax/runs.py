@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 from multiverse_jax import migrations
 from multiverse_jax.config import checked_config, flatten, stored_config
 from multiverse_jax.config.recipes import RUN_FILE
-from multiverse_jax.config.schema import identity_of
+from multiverse_jax.config.schema import identity_of, model_fields
 from multiverse_jax.data.cache import digest_of
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.findings import summarize
@@ -81,6 +81,9 @@ class Identity:
 
     def fields_differing_from(self, old: Mapping[str, Any]) -> list[str]:
         """A field that only one side has goes with another that differs, such as `model.name`."""
+        if (trunk := self.fields["model.name"]) == old["model.name"]:
+            # A user's trunk may have gained a field, which the stored run had at its default.
+            old = {f"model.{key}": f.default for key, f in model_fields(trunk).items()} | dict(old)
         return [
             f"{name} was {json.dumps(value)}, now {json.dumps(self.fields[name])}"
             for name, value in old.items()
@@ -127,8 +130,11 @@ class RunFolder:
         """Holds the folder for this run alone, creating it if it is new."""
         with exclusive(self.path, "training"):
             self.check(identity)
-            record = {name: getattr(identity, name) for name in sorted(_RECORDED)}
-            write_json(self.identity_file, {"format_version": FORMAT_VERSION, **record})
+            # A run's identity stays as it was first recorded, unless its format is an earlier one.
+            stored = read_json(self.identity_file) if self.identity_file.exists() else {}
+            if stored.get("format_version") != FORMAT_VERSION:
+                record = {name: getattr(identity, name) for name in sorted(_RECORDED)}
+                write_json(self.identity_file, {"format_version": FORMAT_VERSION, **record})
             write_json(self.config_file, checked_config(config, {"origin": ""}).to_dict())
             self.divergence_file.unlink(missing_ok=True)
             try:
@@ -148,12 +154,22 @@ class RunFolder:
                     f"{own[0].name}. Give another --workdir."
                 )
             return
-        if found := identity.differences_from(self.read_identity()):
+        stored = self.read_identity()
+        if found := identity.differences_from(stored):
             raise UserError(
-                f"{self.path} holds a different run: {'; '.join(found)}.\nIt is untouched. To go "
-                f"on with it as it was, give --config={self.config_file}. For a new run, give "
-                "another --workdir."
+                f"{self.path} holds a different run: {'; '.join(found)}.\nIt is untouched. "
+                f"{self.way_back(identity, stored)} For a new run, give another --workdir."
             )
+
+    def way_back(self, identity: Identity, stored: Identity) -> str:
+        """How to go on with the `stored` run in this folder, which `identity` is not."""
+        settings = {n: value for n, value in stored.fields.items() if not n.endswith(".digest")}
+        if identity.fields_differing_from(settings):
+            return f"To go on with it as it was, give --config={self.config_file}."
+        return (
+            "To go on with it, restore its images and any model that it learns from, and give "
+            f"--config={self.config_file}."
+        )
 
     def read_identity(self) -> Identity:
         record = self._read_record()

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from multiverse_jax import migrations
 from multiverse_jax.config.settings import Settings, flatten, merged_config
 from multiverse_jax.errors import UserError
-from multiverse_jax.storage import user_path
+from multiverse_jax.storage import read_json, user_path
 
 # The file that marks a run folder.
 RUN_FILE = "run.json"
@@ -55,7 +55,8 @@ def load_config(
     path = recipes.get(source, user_path(source))
     if not path.is_file():
         raise UserError(
-            f"The config {source} is neither a file nor a shipped name: {', '.join(recipes)}."
+            f"The config {source} is neither a file nor a shipped name: {', '.join(recipes)}. "
+            "To go on with a stored run, give its config.json."
         )
     try:
         settings = _read(path, variant)
@@ -85,11 +86,13 @@ def _with_variant(name: str) -> tuple[str, str]:
 
 def _read(path: Path, variant: str) -> ConfigDict:
     if path.suffix == ".json":
-        values = flatten(json.loads(path.read_bytes()))
+        written = json.loads(path.read_bytes())
+        values = flatten(written)
         if migrations.is_stored(values):
+            if (record := path.with_name(RUN_FILE)).is_file():
+                summary = read_json(record).get("data_summary", "")
+                values = flatten(migrations.run_config(written, summary)) | {"origin": path.parent}
             values = migrations.config(values)
-            if path.with_name(RUN_FILE).is_file():
-                values["origin"] = path.parent
         return make_config(values, variant)
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:

@@ -240,7 +240,7 @@ SCHEMA = {
     "distill.teacher": _source(rules.MODEL, "A trained model to learn from."),
     "distill.teacher_config": _source(rules.TEXT, "Otherwise, the config to train one by first."),
     "distill.images": _source(
-        rules.PATH, "A folder of unlabelled images for the teacher to label."
+        rules.PATH, "A folder of unlabelled images, searched with its subfolders."
     ),
     "distill.digest": Field("", rules.TEXT, "Filled in by training: a hash of both."),
     "distill.temperature": Field(2.0, rules.POSITIVE, "Divides both models' logits in the loss."),
@@ -315,7 +315,7 @@ SCHEMA = {
         False,
         BOOLEAN,
         "Divide the logits, in exports too, by the temperature that best fits the validation "
-        "images. It takes at least 10.",
+        "images. It takes at least 10, and changes no predicted class.",
     ),
     "train.precision": Field(
         "float32",

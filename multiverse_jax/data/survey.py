@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
+from tqdm.auto import tqdm
 
 from multiverse_jax.data.cache import cache_root, cached_folder
 from multiverse_jax.data.decoding import entry_name
@@ -21,14 +22,13 @@ from multiverse_jax.data.images import (
     stored_shape,
 )
 from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry
-from multiverse_jax.data.sources.source import Source
+from multiverse_jax.data.sources.source import Part, Source
 from multiverse_jax.data.splitting import SPLITTING_FIELDS, split_for_training
 from multiverse_jax.rules import AUTO, Choice
 
 _LARGEST_FOR_MIXED_SIZES = 64
 _SHAPES_SAMPLED, _RANGES_SAMPLED = 1000, 100
-# Only with few images can the damaged ones decide whether a batch is filled.
-_TRIED_FOR_DAMAGE = 64
+_CHUNK_IMAGES = 256
 # A square keeps two thirds of a camera's 3:2 picture, which is usual and seldom does harm.
 _MUCH_CROPPED = 0.35
 _LITTLE_OF_THE_RANGE = 0.25
@@ -56,10 +56,8 @@ def survey_of(source: Source, config: ConfigDict) -> Survey:
 
     def look(_: Path) -> dict[str, Any]:
         listing = split_for_training(source, config)
-        train, damaged = listing.parts["train"], 0
-        if config.skip_damaged:
-            tried = [train.images[row] for row in train.rows[:_TRIED_FOR_DAMAGE].tolist()]
-            damaged = len(decode_images(tried, Geometry(1, 1, 1))[1])
+        train = listing.parts["train"]
+        damaged = _count_damaged(train) if config.skip_damaged else 0
         return {
             "shapes": stored_shapes(train.images).tolist(),
             "class_names": listing.class_names,
@@ -69,6 +67,15 @@ def survey_of(source: Source, config: ConfigDict) -> Survey:
     key = source.kind, source.fingerprint, [config[field] for field in SPLITTING_FIELDS]
     found = cached_folder(cache_root(config.cache_dir) / "surveys" / entry_name(key), look)
     return Survey(np.array(found["shapes"]), tuple(found["class_names"]), found["train_count"])
+
+
+def _count_damaged(part: Part) -> int:
+    """Only decoding shows that a file is cut short, so this decodes each, to one pixel."""
+    count, starts = 0, range(0, len(part.rows), _CHUNK_IMAGES)
+    for start in tqdm(starts, "Looking for damaged images", delay=2, leave=False):
+        images = [part.images[row] for row in part.rows[start : start + _CHUNK_IMAGES].tolist()]
+        count += len(decode_images(images, Geometry(1, 1, 1))[1])
+    return count
 
 
 def stored_shapes(images: Sequence[AnyImage]) -> np.ndarray:

@@ -26,7 +26,7 @@ class RecursiveConvNet(Trunk):
 
     Attributes:
         maps: M, the number of feature maps in each layer.
-        layers: L, the number of 3×3 layers after the stem.
+        layers: L, the number of 3×3 layers after the stem, up to 128.
         tied: Whether the layers after the stem share one kernel and bias.
         stem_size: Side of the first layer's filters.
         pool_size: Side of the first layer's max-pooling windows.

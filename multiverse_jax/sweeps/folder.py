@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config.schema import identity_of
 from multiverse_jax.errors import UserError, refuse_newer_format
+from multiverse_jax.rules import AUTO
 from multiverse_jax.runs import RunFolder, used_fields
 from multiverse_jax.storage import exclusive, read_json, user_path, write_json
 
@@ -46,7 +47,8 @@ def varied_fields(trials: Sequence[Trial]) -> list[str]:
     seen: dict[str, set[Any]] = {}
     for trial in trials:
         for name, value in trial.values.items():
-            if identity_of(name) != "none":
+            # Until it starts, a stored trial may not say which size its images get.
+            if identity_of(name) == "value" or (identity_of(name) == "content" and value != AUTO):
                 seen.setdefault(name, set()).add(value)
     return sorted((name for name in seen if len(seen[name]) > 1), key=lambda n: (n == "seed", n))
 

@@ -14,8 +14,8 @@ from ml_collections import ConfigDict
 from multiverse_jax.config import checked_config, flatten
 from multiverse_jax.config.schema import identity_of
 from multiverse_jax.data.cache import digest_of
+from multiverse_jax.data.survey import with_input_chosen
 from multiverse_jax.errors import UserError
-from multiverse_jax.rules import AUTO
 from multiverse_jax.runs import deciding_fields
 from multiverse_jax.sweeps.folder import Overrides, SweepFolder
 from multiverse_jax.sweeps.worker import check_importable
@@ -76,10 +76,12 @@ class StoredTrials:
             return identity.differences_from(
                 dataclasses.replace(run.read_identity(), fields=fields)
             )
-        # A trial that has not started has no digest of its data, so the way to that must do.
-        way = {
-            n: v for n, v in flatten(config).items() if identity_of(n) == "content" and v != AUTO
-        }
+        if dataclasses.replace(identity, fields=deciding_fields(config)).digest == name:
+            return identity.fields_differing_from(fields)
+        # Where its name does not tell an unstarted trial's data, the way to that data must do.
+        data = flatten({"data": with_input_chosen(config.data, setup.survey.shapes)})
+        way = {n: v for n, v in (flatten(config) | data).items() if identity_of(n) == "content"}
+        way = {n: value for n, value in way.items() if n not in ignored}
         whole = dataclasses.replace(identity, fields=flatten(setup.config))
         return whole.fields_differing_from(fields | way)
 
@@ -104,6 +106,7 @@ class Request:
     setups: dict[str, Setup] = dataclasses.field(default_factory=dict)
     studies: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     incomplete: bool = False
+    _varied: set[str] = dataclasses.field(default_factory=set)
     _loaded: dict[str, Setup] = dataclasses.field(default_factory=dict)
 
     def setup(self, config: ConfigDict) -> Setup:
@@ -118,6 +121,7 @@ class Request:
     def add(self, base: ConfigDict, trials: Iterable[Overrides]) -> list[str]:
         names = []
         for overrides in trials:
+            self._varied.update(overrides)
             setup = self.setup(checked_config(base, overrides))
             names.append(self.stored.name_for(setup))
             if names[-1] not in self.setups:
@@ -135,11 +139,11 @@ class Request:
 
     def warn_if_all_are_new(self) -> None:
         """As when a recipe has changed since the same command filled the folder."""
-        stored = self.stored
-        if stored.configs and not stored.configs.keys() & self.setups.keys():
-            first = next(iter(self.setups.values()))
-            found = {name: stored.differences(name, first) for name in stored.configs}
-            nearest = min(found, key=lambda name: len(found[name]))
+        stored, first = self.stored, next(iter(self.setups.values()))
+        if not stored.configs or stored.configs.keys() & self.setups.keys():
+            return
+        found = {n: stored.differences(n, first, *self._varied) for n in stored.configs}
+        if found[nearest := min(found, key=lambda name: len(found[name]))]:
             logger.warning(
                 "These trials are all new. In the folder's nearest, %s. To go on with that one's "
                 "settings, give --config=%s.",

@@ -17,6 +17,7 @@ from multiverse_jax.training.finetuning import base_digest, check_fixed
 
 logger = logging.getLogger(__name__)
 
+_FROM_THE_DATA = {"data.image_size", "data.channels", "train.batch_size", "train.epochs"}
 # The fewest and the most epochs that are chosen, at this budget of images.
 _EPOCHS, _USUAL_BUDGET = (15, 100), 120_000
 
@@ -48,6 +49,13 @@ def resolve(
     config = _with(config, choose_input(survey.shapes, config.data))
     unlabelled = len(teacher.unlabelled.files) if teacher and teacher.unlabelled else 0
     return _with(config, _length(config.train, survey.train_count, unlabelled))
+
+
+def reopened(config: ConfigDict) -> ConfigDict:
+    """With `auto` again in each field that was chosen from the data."""
+    values = flatten(config)
+    chosen = {field for field, value, _ in config.choices if values.get(field) == value}
+    return checked_config(config, dict.fromkeys(chosen & _FROM_THE_DATA, AUTO))
 
 
 def log_choices(config: ConfigDict) -> None:

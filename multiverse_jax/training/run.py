@@ -14,13 +14,14 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, flatten, load_config
 from multiverse_jax.config.recipes import name_of_recipe
+from multiverse_jax.config.schema import identity_of
 from multiverse_jax.data.findings import describe
 from multiverse_jax.data.views import Unlabelled
 from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.inference.calibration import FEWEST_IMAGES
 from multiverse_jax.inference.model import Model, read_model
 from multiverse_jax.models.classifier import count_params
-from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder
+from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder, used_fields
 from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts
 from multiverse_jax.training.compiled import CompiledRun, check_feasible, compile_run
@@ -28,7 +29,7 @@ from multiverse_jax.training.distilling import load_teacher
 from multiverse_jax.training.finetuning import load_base
 from multiverse_jax.training.finishing import draw_report, finish
 from multiverse_jax.training.loop import fit
-from multiverse_jax.training.resolve import log_choices
+from multiverse_jax.training.resolve import log_choices, reopened
 from multiverse_jax.training.setup import Setup, set_up
 
 logger = logging.getLogger(__name__)
@@ -53,14 +54,18 @@ def run(
     request = checked_config(
         request, {} if data is None else {"data.name": "custom", "data.path": ""}
     )
+    resumes = not workdir and hosts.on_primary(lambda: _is_its_origin(request))
     own_teacher = request.distill.teacher_config and not request.distill.teacher
     if own_teacher:
         teacher = _train_teacher(request, workdir, data)
         request = checked_config(request, {"distill.teacher": teacher})
     setup = set_up(request, data)
+    if not resumes and hosts.on_primary(lambda: _has_other_data_than_its_origin(setup)):
+        setup = set_up(reopened(request), data)
     config, identity = setup.config, setup.identity
     if hosts.largest(identity.digest != hosts.on_primary(lambda: identity.digest)):
         raise UserError("The hosts were given different configs or data. Give all the same.")
+    workdir = config.origin if resumes else workdir
     folder = RunFolder(workdir or hosts.on_primary(lambda: _default_folder(config, identity)))
     if hosts.on_primary(lambda: _is_finished(folder, identity)):
         logger.info("The run in %s is already finished.", folder.path)
@@ -81,25 +86,32 @@ def run(
     return _outcome(folder, config)
 
 
+def _is_its_origin(request: ConfigDict) -> bool:
+    """Whether it is a stored run's config, with no override that could make another run."""
+    if not request.origin:
+        return False
+    stored, values = used_fields(RunFolder(request.origin).read_config()), flatten(request)
+    return all(values.get(n) == v for n, v in stored.items() if identity_of(n) != "none")
+
+
+def _has_other_data_than_its_origin(setup: Setup) -> bool:
+    origin = setup.config.origin
+    return bool(origin) and RunFolder(origin).read_identity().data_digest != setup.dataset.digest
+
+
 def _default_folder(config: ConfigDict, identity: Identity) -> Path:
     """The folder that holds this run already, or else a new one under `runs/`."""
-    others = {}
+    of_this_data = []
     for folder in _stored_runs(config.origin, Path("runs"), config.name):
         with contextlib.suppress(UserError):  # A damaged folder holds no run to go on with.
-            stored = folder.read_identity()
+            stored, data = folder.read_identity(), folder.read_config().data
             if not (differences := identity.differences_from(stored)):
                 return folder.path
-            if not folder.result_file.exists() and stored.data_summary == identity.data_summary:
-                others[folder] = differences
-    if others:
-        nearest = min(others, key=lambda folder: len(others[folder]))
-        logger.warning(
-            "This is a new run. %s holds an unfinished one, in which %s. To resume that one, give "
-            "--config=%s.",
-            nearest.path,
-            "; ".join(others[nearest]),
-            nearest.config_file,
-        )
+            if (data.name, data.path) == (config.data.name, config.data.path):
+                of_this_data.append((differences, folder.path, folder.way_back(identity, stored)))
+    if of_this_data:
+        differences, path, way_back = min(of_this_data, key=lambda found: len(found[0]))
+        logger.warning("This is a new run. In %s, %s. %s", path, "; ".join(differences), way_back)
     return Path("runs", f"{config.name}-{identity.digest}")
 
 

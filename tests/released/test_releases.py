@@ -89,6 +89,7 @@ def test_a_stored_run_does_not_notice_that_defaults_have_changed(release, monkey
     changed = {"train.learning_rate": 0.01, "data.whiten": True, "augment.mixup": 0.2}
     for name, default in changed.items():
         monkeypatch.setitem(SCHEMA, name, dataclasses.replace(SCHEMA[name], default=default))
+    monkeypatch.setattr("multiverse_jax.data.survey._size_for", lambda *_: ("6x6", "A new rule."))
     stored = flatten(json.loads(Path("stopped/config.json").read_text()))
     recipe = mv.make_config({name: v for name, v in stored.items() if name not in changed})
     with pytest.raises(mv.UserError, match=r"rate was 0.128, now 0.01(?s:.*)--config=stopped"):

@@ -13,7 +13,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.config.schema import SCHEMA
-from multiverse_jax.sweeps.folder import SweepFolder
+from multiverse_jax.sweeps.folder import SweepFolder, varied_fields
 from multiverse_jax.sweeps.request import Request, StoredTrials, product
 from tests.sweeps.executors import read_results, train_here
 
@@ -75,3 +75,20 @@ def test_a_trials_config_extends_its_sweep_after_a_default_has_changed(
     names = request.add(mv.load_config(stored), product(vary))
     assert set(names[:2]) == {"1ced44eb", "6a0a54c9"}
     assert request.pending(folder) == ["6a0a54c9", names[2]]
+
+
+def test_an_unstarted_trial_is_told_by_its_size_and_found_after_its_data_has_moved(
+    tiny_run, tmp_path
+):
+    folder = copy_of("plain", tmp_path)
+    shutil.rmtree(folder.run_folder("6a0a54c9").path)
+    assert varied_fields(folder.trials()) == ["model.maps"]
+    base = mv.load_config(folder.config_file("6a0a54c9"))
+    same, larger = Request(StoredTrials(folder)).add(base, product({"data.image_size": [8, 12]}))
+    assert same == "6a0a54c9" != larger
+
+    first = Request(StoredTrials(folder))
+    names = first.add(mv.load_config(tiny_run.config_file), [{}])
+    with folder.claim(first.configs, {}):
+        moved = {"data.path": shutil.copy(tiny_run.data_file, tmp_path)}
+        assert Request(StoredTrials(folder)).add(first.configs[names[0]], [moved]) == names

@@ -16,6 +16,7 @@ from multiverse_jax.config import flatten
 from multiverse_jax.devices import batch_mesh
 from multiverse_jax.inference.model import write_model
 from multiverse_jax.runs import RunFolder
+from multiverse_jax.training.setup import set_up
 from multiverse_jax.training.step import on_mesh
 from tests.own_trunks import LinenNet, LinenSteps, NNXNet, WithOurLayers
 from tests.tiny import interrupt, tiny_arrays
@@ -118,14 +119,24 @@ def test_a_stopped_run_refuses_a_trunk_that_was_edited(new_run):
             def __call__(self, images, train):
                 return activation(nn.Dense(8)(images.reshape(len(images), -1)))
 
-        return own(Local)
+        return own(Local) | {"multiverse.copies": 1, "train.steps": 9}
 
-    interrupt(new_run, 7, define(nn.relu))
+    interrupt(new_run, 2, define(nn.relu))
     before = new_run.contents()
     with pytest.raises(mv.UserError, match=r"has changed since.*other features"):
         new_run.train(define(nn.tanh))
     assert new_run.contents() == before
-    assert new_run.train(define(nn.relu)).result["steps"] == 24
+    assert new_run.train(define(nn.relu)).result["steps"] == 9
+
+
+def test_a_field_that_the_trunk_has_gained_counts_unless_it_is_at_its_default(trained):
+    trunk, run, _ = trained
+    identity = set_up(mv.load_config(run.config_file, own(trunk))).identity
+    before = {name: v for name, v in identity.fields.items() if name != "model.dropout"}
+    assert not identity.fields_differing_from(before)
+    changed = set_up(mv.load_config(run.config_file, own(trunk) | {"model.dropout": 0.7})).identity
+    (difference,) = changed.fields_differing_from(before)
+    assert difference.endswith("now 0.7")
 
 
 def test_a_class_that_cannot_be_imported_trains_and_a_changed_one_is_noticed(tmp_path):

@@ -1,5 +1,6 @@
 import dataclasses
 import logging
+import shutil
 
 import numpy as np
 import pytest
@@ -108,3 +109,25 @@ def test_without_a_workdir_a_run_is_found_by_its_config_or_pointed_to(
 
     assert mv.train(tiny_run.config_file).folder.name == "run-0123abcd"
     stopped.assert_same_as(tiny_run)
+
+
+def test_a_stored_config_refuses_changed_images_and_chooses_anew_for_others(
+    tiny_run, tmp_path, monkeypatch
+):
+    def stop(setup):
+        raise RuntimeError(setup.config)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("multiverse_jax.training.run.compile_run", stop)
+    file = shutil.copytree(tiny_run.folder.path, tmp_path / "run") / "config.json"
+    grey = {n: x[:, :6, :, :1] if x.ndim == 4 else x for n, x in tiny_arrays().items()}
+    np.savez("grey.npz", **grey)
+    with pytest.raises(RuntimeError) as started:
+        mv.train(file, data="grey.npz")
+    config = started.value.args[0]
+    assert (config.data.image_size, config.data.channels) == ("6x8", 1)
+    assert config.choices[1][2] == "The images are all grey."
+
+    file.write_text(file.read_text().replace(str(tiny_run.data_file), "grey.npz"))
+    with pytest.raises(mv.UserError, match="restore its images"):
+        mv.train(file)
