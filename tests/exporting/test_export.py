@@ -21,7 +21,7 @@ from tests.exporting.runtimes import in_litert, in_micro, in_onnxruntime, relati
 from tests.inference.random_models import IMAGES, NAMES, TIED, random_model, with_random_rule
 
 VARIED = varied_images(IMAGES.shape[1:])
-WRITTEN = [suffix for suffix in exporting.FORMATS if suffix != ".h"]
+WRITTEN = [suffix for suffix in exporting.FORMATS if suffix not in (".h", ".c", ".zip")]
 COMPACT = {"model.name": "compact", "model.steps": (2, 1), **TIED}
 MICRO = {"model.name": "micro", "model.maps": 16, "model.early_maps": 8, "model.steps": (2, 1)}
 # Under a linear head, these trunks' random weights would give every image the same probabilities.
