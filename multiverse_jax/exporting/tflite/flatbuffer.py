@@ -101,7 +101,9 @@ class Tables:
             return
         dtype = "int8" if scale else "uint8" if node.op == "input" else "float32"
         tensor = _tensor(node.shape, dtype, PIXELS if dtype == "uint8" else scale)
-        tensor.name, tensor.shapeSignature = name, np.array([-1, *node.shape[1:]], np.int32)
+        # Runtimes work out the batch of the values between the input and the outputs.
+        if name:
+            tensor.name, tensor.shapeSignature = name, np.array([-1, *node.shape[1:]], np.int32)
         self.indices[node] = len(self.tensors)
         self.tensors.append(tensor)
         if node.op != "input":
