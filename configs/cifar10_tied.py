@@ -9,25 +9,33 @@ from multiverse_jax import make_config
 
 SETTINGS = {
     "data.name": "cifar10",
+    "data.standardize": "image",
+    "data.whiten": True,
     "augment.flip": True,
     "augment.shift": 2,
     "model.maps": 64,
     "model.layers": 4,
     "model.tied": True,
-    "model.stem_std": 0.1,
+    "model.stem_std": 0.02,
     "train.epochs": 30,
+    # With the gradient clipped, this rate suits deep tied stacks too.
+    "train.learning_rate": 0.1,
     "train.weight_decay": 5e-4,
 }
 
+# The rules of the paper's Table 1.
+UNREGULARISED = {"augment.flip": False, "augment.shift": 0, "train.weight_decay": 0.0}
+
 VARIANTS = {
-    # The paper's rate of 0.001 on a loss summed over 128 examples is the default 0.128 on the mean.
+    "unaugmented": UNREGULARISED | {"train.epochs": 10},
     "paper": {
-        "augment.flip": False,
-        "augment.shift": 0,
+        **UNREGULARISED,
+        "model.stem_std": 0.1,
+        # The paper's 0.001 is for a loss summed over 128 examples, and ours is their mean.
+        "train.learning_rate": 0.128,
         "train.schedule": "constant",
         "train.warmup_steps": 0,
         "train.clip_norm": 0.0,
-        "train.weight_decay": 0.0,
     },
     "small": {"model.maps": 32, "train.epochs": 8, "augment.shift": 0},
 }

@@ -35,6 +35,15 @@ def test_paper_variant_is_eigens_optimiser_without_augmentation(name):
     assert config.model.tied == name.endswith("_tied")
 
 
+@pytest.mark.parametrize("name", ["cifar10_tied", "cifar10_untied"])
+def test_unaugmented_keeps_the_rules_of_table_1_and_the_papers_net(name):
+    config, paper = (mv.load_config(f"{name}:{variant}") for variant in ("unaugmented", "paper"))
+    train = config.train
+    assert not any([train.weight_decay, train.label_smoothing, *config.augment.values()])
+    assert paper.model.stem_std == 0.1
+    assert config.model.to_dict() | {"stem_std": 0.1} == paper.model.to_dict()
+
+
 def test_another_trunk_brings_its_own_fields():
     assigned = mv.load_config("svhn_tied")
     assigned.model.name = "nin"

@@ -57,7 +57,7 @@ def test_matched_pair_of_section_3_2_3(name, maps, count):
     assert count_params(state.params, model.copies) == count
 
 
-@pytest.mark.parametrize(("name", "std"), [("cifar10_tied", 0.1), ("svhn_untied", 0.001)])
+@pytest.mark.parametrize(("name", "std"), [("cifar10_tied:paper", 0.1), ("svhn_untied", 0.001)])
 def test_initial_weights_are_the_papers(name, std):
     config = mv.load_config(name, {"model.maps": 16})
     trunk = mv.create_state(config, mv.build_model(config, 10), (8, 8, 3), 1).params["trunk"]
