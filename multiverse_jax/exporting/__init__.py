@@ -54,8 +54,6 @@ def check_format(model: Model, file: Path, int8: bool) -> None:
         runtime.require_libraries()
     elif is_c(file):
         c.check_name(file)
-        if model.preprocessing.whitening:
-            raise layers.refusal("whitening (data.whiten)")
         layers.check_operators(lowered(model.averaged()))
     elif int8:
         formats = ", ".join([*_RUNTIMES, *c.FORMATS])

@@ -138,6 +138,10 @@ def taps(
 
 
 def _computed(node: Node, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    if node.op == "slice":
+        return x[:, *list(map(slice, node["starts"], node["limits"], node["strides"]))[1:]]
+    if node.op == "concatenate":
+        return np.concatenate([x, *others], node["axis"])
     if node.op in _ON_EACH_VALUE:
         return _ON_EACH_VALUE[node.op](x, *others)
     if node.op in _REDUCTIONS:

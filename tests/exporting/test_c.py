@@ -53,7 +53,14 @@ def in_grey(settings):
     return dataclasses.replace(model, variables=variables, preprocessing=grey)
 
 
+def whitened(standardize):
+    model = random_model(TIED, standardize)
+    return dataclasses.replace(model, preprocessing=model.preprocessing.whitened(VARIED))
+
+
 MODELS = {
+    "whitened": lambda: whitened("image"),
+    "whitened by channel": lambda: whitened("channel"),
     "recursive": lambda: random_model(TIED, "image"),
     "compact": lambda: in_grey(
         {"model.name": "compact", "model.maps": 9, "model.steps": (1, 2)} | COSINE
@@ -390,11 +397,8 @@ def test_other_operations_are_refused_by_name(network, named):
         in_integers(networks.graph_and_function(network)[0], networks.IMAGES)
 
 
-def test_whitening_and_a_name_that_cannot_be_included_are_refused(tmp_path):
+def test_a_name_that_cannot_be_included_is_refused(tmp_path):
     model = random_model(TIED)
-    whitened = dataclasses.replace(model, preprocessing=model.preprocessing.whitened(VARIED))
-    with pytest.raises(mv.UserError, match="whitening"):
-        mv.export(whitened, tmp_path / "m.c", calibration=VARIED)
     for name in ('a".c', "a\n#error.c"):
         with pytest.raises(mv.UserError, match="C file's name"):
             mv.export(model, tmp_path / name, calibration=VARIED)

@@ -49,7 +49,7 @@ class Layer:
     input, residual: The layers whose bytes it reads. An `input` of None is the image.
     input_shape, shape: Of its input, and of its sums.
     window, layout: What each sum reads, with the `strides`, `dilation` and `padding`.
-    border: The bytes of a padded pixel.
+    border: The bytes of a padded pixel. A max pool takes the nearest pixel instead.
     pool: The sides of the max pool after its output stage.
     weights: int8, with the filters last.
     scales: int16. A multiplier and a bias for each map, or one pair for all.
@@ -105,7 +105,7 @@ class Network:
 
 def check_operators(graph: Graph) -> None:
     """Refuses, by name, what the C cannot compute."""
-    graph = rewritten(graph, _named_normalisation)
+    graph = _in_own_operators(graph)
     for node in ordered(graph):
         if node.op == "conv" and node["groups"] > 1:
             raise refusal("a grouped or depthwise convolution")
@@ -130,7 +130,7 @@ def refusal(what: str) -> UserError:
 
 def in_integers(graph: Graph) -> Network:
     """Of a graph whose nodes have their ranges."""
-    graph = rewritten(graph, _named_normalisation)
+    graph = _in_own_operators(graph)
     nodes, tied, (logits,) = ordered(graph), tied_layers(graph), graph["probabilities"].inputs
     readers = collections.defaultdict[Node, list[Node | None]](list, {graph["embeddings"]: [None]})
     for node in nodes:
@@ -150,6 +150,31 @@ def in_integers(graph: Graph) -> Network:
             layer, values[node] = _layer(stage, values, is_head=node is logits)
             layers.append(layer)
     return Network(layers[:-1], layers[-1], values[graph["embeddings"]])
+
+
+def _in_own_operators(graph: Graph) -> Graph:
+    return rewritten(rewritten(graph, _named_normalisation), _repeated_edges)
+
+
+def _repeated_edges(node: Node, readers: Readers) -> Node | None:
+    """Whitening pads images so. It is a max pool of one pixel, whose padding does the same."""
+    if node.op != "concatenate" or len(node.shape) != 4 or (axis := node["axis"]) not in (1, 2):
+        return None
+    margin = len(node.inputs) // 2
+    x = node.inputs[margin]
+
+    def is_line(part: Node, at: int) -> bool:
+        shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        is_slice = part.op == "slice" and part.inputs == (x,) and part["starts"][axis] == at
+        return part.shape == shape and (part is x or is_slice)
+
+    ends = [0] * margin + [x.shape[axis] - 1] * margin
+    lines = node.inputs[:margin] + node.inputs[margin + 1 :]
+    if len(lines) != len(ends) or not all(map(is_line, lines, ends)):
+        return None
+    padding = tuple((margin, margin) if side == axis else (0, 0) for side in (1, 2))
+    pool = {"window": (1, 1), "strides": (1, 1), "padding": padding}
+    return Node("max_pool", (x,), node.shape, pool)
 
 
 def _named_normalisation(node: Node, readers: Readers) -> Node | None:
@@ -272,7 +297,9 @@ def _weighted(node: Node, x: Value) -> tuple[dict[str, Any], Any, Any]:
     each_input, inputs = (-1, 1), tuple(range(kernel.ndim - 1))
     on_bytes = kernel * np.reshape(x.step / widest, each_input)
     largest = np.abs(on_bytes).max(axis=inputs)
-    weights = np.round(on_bytes / np.where(largest, largest, 1) * _LARGEST_WEIGHT)
+    exact = on_bytes / np.where(largest, largest, 1) * _LARGEST_WEIGHT
+    is_whitening = x.layer and x.layer.kind == "max_pool" and x.layer.window == (1, 1)
+    weights = _rounded_in_turn(exact) if is_whitening and node.op == "conv" else np.round(exact)
     if 255 * np.abs(weights).sum(axis=inputs).max() >= 2**31 or len(kernel) > _LARGEST_SIDE:
         raise refusal(f"a layer with {kernel[..., 0].size:,} inputs")
     unit = widest * largest / _LARGEST_WEIGHT
@@ -287,6 +314,16 @@ def _weighted(node: Node, x: Value) -> tuple[dict[str, Any], Any, Any]:
         "layout": _layout(node),
     }
     return fields, unit * node["scale"], offset * node["scale"] + node["bias"]
+
+
+def _rounded_in_turn(kernel: np.ndarray) -> np.ndarray:
+    """Each weight makes up for the rounding of those before it, so that flat areas come out right.
+
+    A whitening filter nearly cancels those, and plain rounding would bury what it leaves of them.
+    """
+    sums = np.round(np.cumsum(kernel.reshape(-1, *kernel.shape[2:]), axis=0))
+    weights = np.diff(sums, axis=0, prepend=0).reshape(kernel.shape)
+    return weights.clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
 
 
 def _unweighted(node: Node, x: Value) -> tuple[dict[str, Any], Any, Any]:

@@ -89,13 +89,13 @@ def _lead(layer: Layer) -> int:
     """The most by which the end of what is written passes the first byte that is still needed."""
     if layer.kind == "normalise":
         return 0
-    (height, width, maps), (_, input_width, channels) = layer.output_shape, layer.input_shape
+    (height, width, maps), (rows, columns, channels) = layer.output_shape, layer.input_shape
     row, column, down, across = np.indices((height, width, *layer.pool)).reshape(4, -1)
     y, x = row * layer.pool[0] + down, column * layer.pool[1] + across
     (top, _), (left, _) = layer.layout["padding"]
-    first_row = np.maximum(y * layer.layout["strides"][0] - top, 0)
-    first_column = np.maximum(x * layer.layout["strides"][1] - left, 0)
-    read = (first_row * input_width + first_column) * channels
+    first_row = np.clip(y * layer.layout["strides"][0] - top, 0, rows - 1)
+    first_column = np.clip(x * layer.layout["strides"][1] - left, 0, columns - 1)
+    read = (first_row * columns + first_column) * channels
     if layer.residual is layer.input:
         read = np.minimum(read, (y * layer.shape[1] + x) * maps)
     needed = np.minimum.accumulate(read[::-1])[::-1]

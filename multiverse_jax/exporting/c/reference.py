@@ -53,7 +53,11 @@ def _totals(layer: Layer, values: dict[Layer | None, np.ndarray]) -> np.ndarray:
 def _sums(layer: Layer, x: np.ndarray) -> np.ndarray:
     if layer.kind == "normalise":
         return _normalised(layer, x)
-    windows = taps(x, layer.border, layer.shape, layer.window, layer.layout)
+    layout = dict(layer.layout)
+    if layer.kind == "max_pool":
+        x = np.pad(x, [(0, 0), *layout["padding"], (0, 0)], "edge")
+        layout["padding"] = (0, 0), (0, 0)
+    windows = taps(x, layer.border, layer.shape, layer.window, layout)
     if layer.weights is None:
         pool = np.max if layer.kind == "max_pool" else np.sum
         return POOL_GAIN * pool(windows, axis=0).astype(np.int64)
