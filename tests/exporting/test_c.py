@@ -55,7 +55,9 @@ def in_grey(settings):
 
 def whitened(standardize):
     model = random_model(TIED, standardize)
-    return dataclasses.replace(model, preprocessing=model.preprocessing.whitened(VARIED))
+    return dataclasses.replace(
+        model, preprocessing=model.preprocessing.whitened(sample_photos(model.preprocessing))
+    )
 
 
 MODELS = {
@@ -132,6 +134,9 @@ def case_of(name):
         return own_case(OWN[name])
     model = MODELS[name]()
     images = np.ascontiguousarray(VARIED[..., : model.preprocessing.channels])
+    if model.preprocessing.whitening:
+        # Those differ in little but colour, which whitening takes away.
+        images = sample_photos(model.preprocessing)
     network = in_integers(lowered(model.averaged()), images)
     return Case(network, description(model), images, results_of(model, images))
 
