@@ -61,8 +61,6 @@ def whitened(standardize):
 
 
 MODELS = {
-    "whitened": lambda: whitened("image"),
-    "whitened by channel": lambda: whitened("channel"),
     "recursive": lambda: random_model(TIED, "image"),
     "compact": lambda: in_grey(
         {"model.name": "compact", "model.maps": 9, "model.steps": (1, 2)} | COSINE
@@ -71,6 +69,8 @@ MODELS = {
     "cut": lambda: mv.cut(random_model({"model.name": "small", "model.maps": 5}), VARIED, 6),
     "enrolled": lambda: mv.enroll(random_model(TIED), VARIED[:6], list("aabbcc")),
 }
+
+WHITENED = {f"whitened by {how}": functools.partial(whitened, how) for how in ("image", "channel")}
 
 
 def branches(x):
@@ -132,10 +132,9 @@ def about_of(geometry):
 def case_of(name):
     if name in OWN:
         return own_case(OWN[name])
-    model = MODELS[name]()
+    model = (MODELS | WHITENED)[name]()
     images = np.ascontiguousarray(VARIED[..., : model.preprocessing.channels])
     if model.preprocessing.whitening:
-        # Those differ in little but colour, which whitening takes away.
         images = sample_photos(model.preprocessing)
     network = in_integers(lowered(model.averaged()), images)
     return Case(network, description(model), images, results_of(model, images))
@@ -155,6 +154,17 @@ def test_the_integer_layers_come_close_to_jax(name):
         assert 1e-4 < relative_error(found[output], expected) < 0.15, output
 
 
+@pytest.mark.parametrize("name", WHITENED)
+def test_the_integer_layers_whiten_as_jax_does(name):
+    case = case_of(name)
+    values = {None: case.images}
+    # Standardising, repeating the rows and the columns at the edges, and the filter.
+    for layer in case.network.layers[:4]:
+        values[layer] = np.clip(reference._totals(layer, values) >> 32, 0, 255).astype(np.uint8)
+    expected = WHITENED[name]().preprocessing.apply(case.images)
+    assert np.corrcoef(values[layer].ravel(), expected.ravel())[0, 1] > 0.995
+
+
 def test_the_integer_softmax_is_a_softmax():
     logits = np.random.default_rng(0).normal(0, 6, (200, 7))
     found = reference.softmax(np.round(logits / np.log(2) * 2**32).astype(np.int64))
@@ -164,7 +174,7 @@ def test_the_integer_softmax_is_a_softmax():
 
 @SLOW
 @needs_compilers
-@pytest.mark.parametrize("name", [*MODELS, *OWN])
+@pytest.mark.parametrize("name", [*MODELS, *WHITENED, *OWN])
 def test_the_c_gives_the_references_bits(tmp_path, name):
     case = case_of(name)
     written(tmp_path, case.network, case.about)
