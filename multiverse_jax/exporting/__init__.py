@@ -123,7 +123,9 @@ def _export_c(model: Model, graph: Graph, about: dict[str, Any], file: Path, int
 
 def _compared(run: checking.Runner, model: Model, file: Path, int8: Int8) -> dict[str, Any]:
     if int8.compared is None:
-        return checking.compare_on_samples(run, model, file) | {"calibration_images": 0}
+        return checking.compare_on_samples(run, model, file, int8.allow_loss) | {
+            "calibration_images": 0
+        }
     figures = checking.compare_int8(run, model, int8.compared, file, int8.allow_loss)
     return figures | {"calibration_images": 0 if int8.ranges else len(int8.calibration)}
 

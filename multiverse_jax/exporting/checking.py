@@ -78,11 +78,11 @@ def compare_int8(
     return figures
 
 
-def compare_on_samples(run: Runner, model: Model, file: Path) -> dict[str, Any]:
+def compare_on_samples(run: Runner, model: Model, file: Path, allow_loss: bool) -> dict[str, Any]:
     """Photos of none of its classes are all close calls, so only the embeddings are judged."""
     images = sample_photos(model.preprocessing)
     found, wanted = run(images), results_of(model, images)
-    if not (cosine := mean_cosine(found, wanted)) >= LEAST_COSINE:
+    if not (cosine := mean_cosine(found, wanted)) >= LEAST_COSINE and not allow_loss:
         raise UserError(
             f"With the ranges that come with the model, the mean cosine with its embeddings is "
             f"{cosine:.3f}, so {file} was not written. Give --calibration=IMAGES (calibration=)."

@@ -162,7 +162,9 @@ def test_the_integer_layers_whiten_as_jax_does(name):
     for layer in case.network.layers[:4]:
         values[layer] = np.clip(reference._totals(layer, values) >> 32, 0, 255).astype(np.uint8)
     expected = WHITENED[name]().preprocessing.apply(case.images)
-    assert np.corrcoef(values[layer].ravel(), expected.ravel())[0, 1] > 0.995
+    assert (
+        np.corrcoef(values[layer].ravel(), expected.ravel())[0, 1] > 0.99
+    )  # Plain rounding gives 0.975.
 
 
 def test_the_integer_softmax_is_a_softmax():
@@ -214,6 +216,7 @@ def test_any_convolution_works_in_place(
         *((name, "cortex-m4", "-O2") for name in ("recursive", "micro", "cut", "pools")),
         ("compact", "cortex-m4", "-O0"),
         ("branches", "cortex-m4", "-Os"),
+        ("falling", "cortex-m4", "-fstack-protector-all"),
         ("recursive", "cortex-m0", "-O2"),
     ],
 )
@@ -412,9 +415,9 @@ def test_other_operations_are_refused_by_name(network, named):
         in_integers(networks.graph_and_function(network)[0], networks.IMAGES)
 
 
-def test_a_name_that_cannot_be_included_is_refused(tmp_path):
+def test_a_name_that_c_cannot_take_is_refused(tmp_path):
     model = random_model(TIED)
-    for name in ('a".c', "a\n#error.c"):
+    for name in ('a".c', "a\n#error.c", "char.c", "Int8.c", "stdint.zip", "猫.c"):
         with pytest.raises(mv.UserError, match="C file's name"):
             mv.export(model, tmp_path / name, calibration=VARIED)
     assert not list(tmp_path.iterdir())

@@ -25,6 +25,12 @@ from multiverse_jax.exporting.graph import content_key
 FORMATS = (".c", ".zip")
 FIRST_LINE = "/* A model in plain C, written by multiverse_jax. */"
 _NOWHERE = "NOWHERE"
+# The types for which C defines a NAME_WIDTH, and the headers that a model's would hide.
+_TAKEN_NAMES = (
+    r"[su]?char|u?shrt|u?l?long|u?int(_least|_fast)?(\d+|ptr|max)?|bool|size|ptrdiff|wchar|wint|"
+    r"sig_atomic|std(align|arg|atomic|bool|def|int|io|lib)|assert|complex|ctype|errno|fenv|float|"
+    r"inttypes|limits|locale|math|setjmp|signal|string|threads|time|wctype|features|arduino"
+)
 
 # What GCC 12 makes of the templates at -O2 for a Cortex-M4, in bytes.
 _CODE = {"convolve": 1400, "connect": 150, "max_pool": 330, "sum_pool": 440, "normalise": 540}
@@ -33,11 +39,15 @@ _CLASSIFY_STACK, _FIT_STACK = 300, 220
 
 
 def check_name(file: Path) -> None:
-    """The name stands in an #include, where C has no way to escape these."""
+    """The name stands in an #include, where C can escape nothing, and starts each public name."""
     if file.suffix.lower() == ".c" and re.search(r"""["'\\?]""", file.stem):
         raise UserError(f"A C file's name cannot hold a quote, ? or \\, as {file.name!r} does.")
     if not file.stem.isprintable():
         raise UserError(f"A C file's name must be printable, which {file.name!r} is not.")
+    if not re.search("[a-z0-9]", file.stem.lower()):
+        raise UserError(f"A C file's name needs a letter from a to z, and {file.name!r} has none.")
+    if re.fullmatch(_TAKEN_NAMES, text.identifier(file.stem)):
+        raise UserError(f"A C file's name cannot be {file.stem!r}, which C uses. Give another.")
 
 
 def is_own(file: Path) -> bool:
