@@ -43,6 +43,8 @@ from tests.inference.random_models import TIED, random_model, random_variables
 SLOW = pytest.mark.slow
 VARIED = varied_images((16, 18, 3))
 MICRO = {"model.name": "micro", "model.maps": 14, "model.early_maps": 7, "model.steps": (2, 1)}
+# Any constant word will do for the guard, and the board has one at address 4.
+PROTECTED = "-O2 -fstack-protector-all -Wl,--defsym=__stack_chk_guard=4,--defsym=__stack_chk_fail=0"
 COSINE = {"head.cosine_scale": 4}
 
 
@@ -216,14 +218,14 @@ def test_any_convolution_works_in_place(
         *((name, "cortex-m4", "-O2") for name in ("recursive", "micro", "cut", "pools")),
         ("compact", "cortex-m4", "-O0"),
         ("branches", "cortex-m4", "-Os"),
-        ("falling", "cortex-m4", "-fstack-protector-all"),
+        ("falling", "cortex-m4", PROTECTED),
         ("recursive", "cortex-m0", "-O2"),
     ],
 )
 def test_a_chip_gives_the_references_bits_at_the_printed_cost(tmp_path, name, cpu, level):
     case = case_of(name)
     images, source = with_extremes(case.images), written(tmp_path, case.network, case.about)
-    found = running.emulate(running.Source(source), images, cpu, flags=[level])
+    found = running.emulate(running.Source(source), images, cpu, flags=level.split())
     expected = reference.run(case.network, images)
     np.testing.assert_array_equal(found.results["label"], expected["classes"])
     np.testing.assert_array_equal(found.results["probabilities"], expected["probabilities"])
