@@ -100,7 +100,7 @@ class _Store:
         wait = _SECONDS_TO_WAIT if self.writable else 0
         try:
             self.file.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.closing(sqlite3.connect(self.file, wait)) as database, database:
+            with contextlib.closing(sqlite3.connect(self.file, timeout=wait)) as database, database:
                 database.executescript(_SETUP)
                 return [found for row in rows for found in database.execute(statement, row)]
         # The last comes of an error message that quotes damaged text.

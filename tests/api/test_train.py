@@ -156,6 +156,7 @@ def test_a_step_too_large_for_memory_is_refused(new_run, monkeypatch):
         new_run.train({"train.batch_size": 48, "train.convolution": "reference"})
 
 
+@pytest.mark.slow
 def test_importing_loads_no_heavy_library_and_changes_no_setting():
     code = (
         "import sys, jax; before = dict(jax.config.values); from multiverse_jax import *\n"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from multiverse_jax.data.loading import load_dataset, load_held_out, load_labelled, load_target
+from multiverse_jax.data.survey import with_input_chosen
 from multiverse_jax.errors import UserError
 from tests.data import samples
 from tests.data.samples import data_config
@@ -61,7 +62,12 @@ def test_tuning_classes_stand_in_for_the_target_with_their_training_images(tmp_p
             load_dataset(data_config(path, target_classes=(4, 5), tuning_classes=classes))
 
 
+def as_stored(config, dataset):
+    return with_input_chosen(config, np.array([dataset.preprocessing.image_shape]))
+
+
 def labelled(path, dataset, config):
+    config = as_stored(config, dataset)
     return load_labelled(path, dataset.preprocessing, dataset.class_names, config, dataset.lineage)
 
 
@@ -77,13 +83,16 @@ def test_training_images_are_never_scored_as_test_images(tmp_path):
     samples.write_folder(tmp_path / "set", ["cat", "emu"])
     config = data_config(tmp_path / "set")
     dataset, moved = load_dataset(config), shutil.copytree(tmp_path / "set", tmp_path / "moved")
-    for name, split in (load_held_out(config, dataset.lineage), labelled(moved, dataset, config)):
+    for name, split in (
+        load_held_out(as_stored(config, dataset), dataset.lineage),
+        labelled(moved, dataset, config),
+    ):
         assert name == "test"
         np.testing.assert_array_equal(split.images, dataset.test.images)
 
     samples.write_folder(tmp_path / "set", ["cat"], each=6, seed=1)
     with pytest.raises(UserError, match="has changed since training"):
-        load_held_out(config, dataset.lineage)
+        load_held_out(as_stored(config, dataset), dataset.lineage)
     assert labelled(tmp_path / "set", dataset, config)[0] == "all"
     with pytest.raises(UserError, match="Give --data"):
         load_held_out(data_config(name="svhn"), dataset.lineage)

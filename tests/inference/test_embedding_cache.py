@@ -86,7 +86,7 @@ def test_a_read_only_cache_is_still_read(gallery, monkeypatch, caplog):
     search(50)
     # Permissions would not bind a test that runs as root.
     connect = functools.partial(sqlite3.connect, f"{database.as_uri()}?mode=ro", uri=True)
-    monkeypatch.setattr(sqlite3, "connect", lambda file, wait: connect(wait))
+    monkeypatch.setattr(sqlite3, "connect", lambda file, timeout: connect(timeout=timeout))
     assert (search(), search()) == (30, 30)
     assert caplog.text.count("Cannot keep the embeddings") == 2
 

@@ -113,7 +113,7 @@ def test_the_file_alone_gives_the_model_on_either_convolution_path(model, saved)
         (lambda content: content[:-9], "damaged or is not a model file"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "does not match its digest"),
         (lambda content: content.replace(b"0.25", b"0.35"), "does not match its digest"),
-        (lambda content: content.replace(b'version\\": 2', b'version\\": 9'), "Upgrade"),
+        (lambda content: content.replace(b'version\\": 3', b'version\\": 9'), "Upgrade"),
         (lambda _: safetensors.numpy.save({"w": np.ones(2)}), "not a model written by"),
         (lambda _: json.dumps({"a": 1}).encode(), "not a model file"),
     ],

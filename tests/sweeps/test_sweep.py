@@ -298,6 +298,7 @@ def test_trials_on_one_gpu_share_its_memory(monkeypatch, given, workers, trials,
     assert not any(slots)
 
 
+@pytest.mark.slow
 def test_choosing_and_costing_trials_leaves_the_accelerator_to_them():
     code = """
 import multiverse_jax as mv

@@ -55,6 +55,7 @@ def test_a_signal_saves_and_exits(tiny_run, new_run, monkeypatch, capsys, number
     new_run.assert_same_as(tiny_run)
 
 
+@pytest.mark.slow
 def test_sigkill_in_the_middle_of_a_save(tiny_run, new_run, caplog):
     process = new_run.start("--cpu-devices=2", prelude=KILL_IN_THIRD_SAVE)
     process.communicate(timeout=300)
