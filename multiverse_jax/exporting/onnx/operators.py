@@ -23,7 +23,6 @@ _PLAIN = {
     "minimum": "Min",
     "hard_swish": "HardSwish",
 }
-_AS_THEIR_INPUT = ("max_pool", "reshape", "flatten")
 _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "largest": "ReduceMax"}
 
 
@@ -43,7 +42,8 @@ class Writer:
             names[node] = self._convert(node, *(names[x] for x in node.inputs))
             if node.attributes.get("int8") and node.op != "input":
                 self.in_int8.append(names[node])
-        scaled = (x for x in nodes if "seen" in x.attributes and x.op not in _AS_THEIR_INPUT)
+        # A max pool takes its input's. Some versions of onnxruntime would measure a reshape anew.
+        scaled = (x for x in nodes if "seen" in x.attributes and x.op != "max_pool")
         self.ranges = {names[node]: ends_of(node) for node in scaled}
         for name, node in graph.items():
             self._operators.append(helper.make_node("Identity", [names[node]], [name], name))
