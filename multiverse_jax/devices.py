@@ -30,6 +30,18 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
+def local_devices() -> list[jax.Device]:
+    """This host's devices, or those among them that `jax.default_device` names."""
+    chosen = jax.default_device.value
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+
+
+def on_the_cpu() -> contextlib.AbstractContextManager[None]:
+    """Makes the CPU the default device, unless `JAX_PLATFORMS` leaves it out."""
+    platforms = jax.config.values["jax_platforms"] or "cpu"
+    return jax.default_device("cpu" if "cpu" in platforms.split(",") else None)
+
+
 def usable_cores() -> int:
     cores = psutil.cpu_count(logical=False) or 1
     with contextlib.suppress(AttributeError):  # macOS has no affinity.
