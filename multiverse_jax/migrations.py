@@ -4,10 +4,13 @@ Each function takes plain data, as it was read from a file, and gives it as it w
 today. The values here describe stored runs, so they never change, whatever the defaults become.
 """
 
+import contextlib
 import hashlib
 import json
 import re
+import zipfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,6 +104,13 @@ _ADDED = {
     # In 0.3.0.
     "choices": (),
     "origin": "",
+    "data.skip_masks": False,
+    "data.merge_spellings": False,
+    "data.folder_splits": False,
+    "data.grouping": False,
+    "data.group_column": "",
+    "data.group_pattern": "",
+    "data.skip_learnt": False,
 }
 _OF_TRUNKS: dict[str, dict[str, Any]] = {
     "recursive": {
@@ -174,10 +184,21 @@ def model_header(header: Mapping[str, Any]) -> dict[str, Any]:
     preprocessing = _UNSTATED_PREPROCESSING | header["preprocessing"]
     shape = [preprocessing[key] for key in ("height", "width", "channels")]
     return {
+        "learnt": {"geometries": [], "classes": []},
         **header,
         "preprocessing": preprocessing,
         "config": with_image_shape(header["config"], shape),
     }
+
+
+def train_hashes(evaluation_file: Path) -> np.ndarray:
+    """Up to 0.2.0 a run folder recorded its training images, and its model file did not."""
+    with (
+        contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
+        np.load(evaluation_file) as arrays,
+    ):
+        return arrays["train_hashes"]
+    return np.zeros(0, np.uint64)
 
 
 # Up to 0.2.0, models were known by digests of a `repr`. A digest cannot be converted, so these

@@ -5,7 +5,6 @@ import dataclasses
 import io
 import json
 import os
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -205,15 +204,6 @@ class RunFolder:
         # One from before the end must not pass for the final report, should that be cut short.
         self.report_file.unlink(missing_ok=True)
         write_json(self.result_file, {"format_version": FORMAT_VERSION, **result})
-
-    def read_train_hashes(self) -> np.ndarray:
-        """Empty if the folder has no readable record of them."""
-        with (
-            contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
-            np.load(self.evaluation_file) as arrays,
-        ):
-            return arrays["train_hashes"]
-        return np.zeros(0, np.uint64)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The records of `metrics.jsonl`, without any that a kill or a full disk cut short."""

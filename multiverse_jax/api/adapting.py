@@ -14,7 +14,8 @@ from multiverse_jax import rules
 from multiverse_jax.api.models import AnyModel, as_model, reading_as
 from multiverse_jax.api.results import Figures
 from multiverse_jax.data.examples import label_names, labelled_examples
-from multiverse_jax.data.inputs import as_images
+from multiverse_jax.data.inputs import as_images, refuse_unreadable
+from multiverse_jax.data.learnt import Learnt, Marks
 from multiverse_jax.data.sources.named_files import class_name
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.evaluation.arrays import as_finite
@@ -32,6 +33,7 @@ from multiverse_jax.storage import AnyPath
 logger = logging.getLogger(__name__)
 
 _RATE = rules.real("a number above 0 and below 1", lambda rate: 0 < rate < 1)
+_DECODED_AT_ONCE = 512
 
 
 def enroll(
@@ -86,15 +88,13 @@ def enroll(
     ):
         raise UserError("One class has no others to set a threshold by. Give --strangers=IMAGES.")
 
-    def embedded(items: Sequence[Images]) -> np.ndarray:
-        return as_finite(model.embed(items), "embeddings")
-
-    far = None if others is None else embedded(others)
-    new, figures = enrolled(model, names, embedded(examples), classes, far, rate)
+    far = None if others is None else as_finite(model.embed(others), "embeddings")
+    embeddings, learnt = _embedded_and_marked(model, examples)
+    new, figures = enrolled(model, names, embeddings, classes, far, rate)
     result = Figures(output=str(file)) if file else Figures()
     result.update(classes=len(names), enrolled=len(set(classes)), images=len(classes), **figures)
     _warn_if_unsure(result)
-    new = dataclasses.replace(new, result=result)
+    new = dataclasses.replace(new, result=result, learnt=model.learnt | learnt)
     if file:
         write_model(new, file)
     return new
@@ -115,6 +115,18 @@ def _examples(model: Model, images: Images, labels: Any) -> tuple[Sequence[Image
         return labelled_examples(images, model.config.data)
     items = listed_images(images)
     return items, label_names(labels, len(items))
+
+
+def _embedded_and_marked(model: Model, examples: Sequence[Images]) -> tuple[np.ndarray, Learnt]:
+    inputs = as_images(examples, model.preprocessing)
+    embeddings, marks = [np.zeros((0, model.embedding_size), np.float32)], []
+    for first in range(0, len(inputs), _DECODED_AT_ONCE):
+        images = inputs[first : first + _DECODED_AT_ONCE]
+        embeddings.append(model.embed_decoded(images))
+        marks.append(Marks.of(images))
+    refuse_unreadable(inputs)
+    learnt = Learnt.marked(model.preprocessing, *marks)
+    return as_finite(np.concatenate(embeddings), "embeddings"), learnt
 
 
 def _strangers(strangers: Images, examples: Sequence[Images]) -> Sequence[Images]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from multiverse_jax import rules
-from multiverse_jax.api.models import AnyModel, as_model, training_data, training_hashes
+from multiverse_jax.api.models import AnyModel, as_model, training_data
 from multiverse_jax.api.results import Figures, Rows
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.data.loading import load_held_out, load_labelled, load_target
@@ -32,7 +32,7 @@ def evaluate(model: AnyModel, data: Data | None = None, copies: CopyRule = "weig
     """Measures a model's error.
 
     The result has `error`, `loss`, the number of `examples`, and their `split`: the test split, if
-    there is one.
+    there is one. Images that the model has learnt are not scored, and `left_out` counts them.
 
     Args:
         model: A `Model`, a run folder, a model file or a zoo name.
@@ -40,9 +40,11 @@ def evaluate(model: AnyModel, data: Data | None = None, copies: CopyRule = "weig
         copies: As for `Model.predict`.
     """
     model = as_model(model)
-    name, split = labelled_images(model, data)
+    name, split, left_out = labelled_images(model, data)
     scores = scoring.score(model, split, copies)
-    return Figures(error=scores.error, loss=scores.loss, examples=len(split), split=name)
+    return Figures(
+        error=scores.error, loss=scores.loss, examples=len(split), split=name, left_out=left_out
+    )
 
 
 def depth(
@@ -65,7 +67,7 @@ def depth(
     usual = range(1, min(2 * trained, rules.MOST_LAYERS) + 1)
     depths = {rules.LAYERS.checked("layers", n) for n in (usual if layers is None else layers)}
     models = {count: model.with_layers(count) for count in sorted(depths)}
-    name, split = labelled_images(model, data)
+    name, split, _ = labelled_images(model, data)
     errors = {count: scoring.score(changed, split).error for count, changed in models.items()}
     if file:
         drawn = figures.render(depth_figure(errors, trained, name))
@@ -73,13 +75,13 @@ def depth(
     return Rows({"layers": count, "error": error} for count, error in errors.items())
 
 
-def labelled_images(model: Model, data: Data | None) -> tuple[str, Split]:
-    """The images that `evaluate` scores, and the name of their split."""
+def labelled_images(model: Model, data: Data | None) -> tuple[str, Split, int]:
+    """The name of the split that `evaluate` scores, its images, and how many were left out."""
     config = training_data(model)
     if data is None:
         return load_held_out(config, model.lineage)
     return load_labelled(
-        data, model.preprocessing, model.class_names, config, model.lineage, training_hashes(model)
+        data, model.preprocessing, model.class_names, config, model.lineage, model.learnt
     )
 
 
@@ -126,9 +128,9 @@ def verify(
     ways = None if ways is None else rules.whole(2, 1000).checked("ways", ways)
     shots = rules.MATCHES.checked("shots", shots)
     model = as_model(model)
-    config, trained_on = training_data(model), training_hashes(model)
-    target = load_target(data, str(pairs), model.preprocessing, config, model.lineage, trained_on)
-    trained = model.enrolment.trained_classes if model.enrolment else model.class_names
+    config, record = training_data(model), model.bequest
+    target = load_target(data, str(pairs), model.preprocessing, config, model.lineage, record)
+    trained = record.classes
     # A class that was trained as "Latin/a" is "a" when only the folder Latin is given.
     folder = f"{user_path(data).resolve().name}/" if isinstance(data, str | os.PathLike) else ""
     refuse_overlap([*trained, *(name.removeprefix(folder) for name in trained)], target)

@@ -81,7 +81,7 @@ def export(
 
     compared: np.ndarray | Split | None
     if data is not None:
-        name, split = labelled_images(model, data)
+        name, split, _ = labelled_images(model, data)
         name, compared = "labelled" if name == "all" else name, split.spread(MOST_COMPARED)
     elif own and own.validation:
         name, compared = "validation", own.validation.spread(MOST_COMPARED)

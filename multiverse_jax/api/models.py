@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.api.results import Figures
@@ -59,11 +58,6 @@ def training_data(model: Model) -> ConfigDict:
             paths = {"data.path": recorded.path, "data.cache_dir": cache_dir}
             return checked_config(model.config, paths).data
     return model.config.data
-
-
-def training_hashes(model: Model) -> np.ndarray:
-    """By which its training images are recognised. Only a run folder records them."""
-    return RunFolder(model.folder).read_train_hashes() if model.folder else np.zeros(0, np.uint64)
 
 
 def _with_result(model: Model) -> Model:

@@ -112,6 +112,19 @@ SCHEMA = {
     "data.full_class_names": Field(
         False, BOOLEAN, "Name a class by all its levels, as `north/cat`.", "content"
     ),
+    "data.skip_masks": Field(True, BOOLEAN, "Leave out masks that lie beside photos.", "content"),
+    "data.merge_spellings": Field(
+        True,
+        BOOLEAN,
+        "Take labels that differ only in case or in invisible characters as one class.",
+        "content",
+    ),
+    "data.folder_splits": Field(
+        True,
+        BOOLEAN,
+        "If a table names no splits, take them from its images' folders, such as `test/`.",
+        "content",
+    ),
     "data.extra": Field(False, BOOLEAN, "Train on SVHN's `extra` images too."),
     "data.skip_damaged": Field(False, BOOLEAN, "Leave out unreadable images.", "content"),
     "data.validation_fraction": Field(
@@ -122,6 +135,20 @@ SCHEMA = {
     ),
     "data.test_fraction": Field(
         0.2, rules.FRACTION, "The share to test on, if the data has no test split."
+    ),
+    "data.grouping": Field(
+        True, BOOLEAN, "Keep related images of your own data in one split.", "content"
+    ),
+    "data.group_column": _reading("A table's column whose equal values mark related images."),
+    "data.group_pattern": _reading(
+        "A regular expression. Images are related if its first group finds the same text in their "
+        "paths."
+    ),
+    "data.skip_learnt": Field(
+        True,
+        BOOLEAN,
+        "Score on no image or target class that the starting model or the teacher has learnt.",
+        "content",
     ),
     "data.train_limit": Field(
         0,

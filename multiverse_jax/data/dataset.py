@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from multiverse_jax.data.learnt import Learnt, Pictures
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.data.sources.source import Source
 
@@ -15,6 +16,8 @@ class Split:
 
     images: np.ndarray  # uint8 (N, H, W, C), usually a read-only memory map
     labels: np.ndarray  # int32 (N,)
+    _: dataclasses.KW_ONLY
+    groups: np.ndarray | None = None  # (N,), equal for related images. None if none are related.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -22,7 +25,15 @@ class Split:
     def spread(self, most: int) -> "Split":
         """Up to `most` of the images, evenly spaced."""
         rows = np.linspace(0, len(self) - 1, min(len(self), most)).round().astype(int)
-        return Split(self.images[rows], self.labels[rows])
+        return self.take(rows)
+
+    def take(self, rows: np.ndarray) -> "Split":
+        groups = None if self.groups is None else self.groups[rows]
+        return Split(self.images[rows], self.labels[rows], groups=groups)
+
+    def with_relatives(self, chosen: np.ndarray) -> np.ndarray:
+        """A mask of images, widened to their whole groups."""
+        return chosen if self.groups is None else np.isin(self.groups, self.groups[chosen])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,6 +54,7 @@ class Target:
     labels: np.ndarray
     class_names: tuple[str, ...]
     pairs: Pairs | None = None
+    pictures: Pictures | None = None  # The same images, decoded again at any geometry.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +66,14 @@ class Lineage:
         digest: Of the decoded splits.
         class_names: All the data's classes, held-out ones included.
         own_copy: Whether the user supplied the data, so that no download can stand in for it.
+        unscored: The hashes of the held-out images that an earlier model had learnt.
     """
 
     fingerprint: str = ""
     digest: str = ""
     class_names: Sequence[str] = ()
     own_copy: bool = True
+    unscored: Sequence[int] = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,9 +96,9 @@ class Places:
 class Dataset:
     """Everything a run reads. `digest` identifies the decoded content, wherever it came from.
 
-    `train_hashes` has 64 bits for each training image, by which `evaluate` recognises it later.
-    `warnings` tell of what may spoil training or its scores, such as duplicates. `places` say
-    where each image is in the `source`, from which it can be decoded again at another size.
+    `learnt` is the record that a model of this data gets. `warnings` tell of what may spoil
+    training or its scores, and `notes` of what else was found. `places` say where each image is in
+    the `source`, from which it can be decoded again at another size.
     """
 
     train: Split
@@ -95,9 +109,10 @@ class Dataset:
     preprocessing: Preprocessing
     digest: str
     lineage: Lineage
-    train_hashes: np.ndarray
+    learnt: Learnt
     stored_sizes: str = ""
     warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     places: Mapping[str, Places] = dataclasses.field(default_factory=dict)
     source: Source | None = None
 

@@ -15,12 +15,13 @@ from tqdm.auto import tqdm
 from multiverse_jax.data.cache import CACHE_REMEDY, cached_folder, digest_of
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.data.images import Problems, decode_images, list_problems, readable_formats
+from multiverse_jax.data.learnt import Learnt, Marks, hashes_of, sketches_of
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sources.source import Listing, Part
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 7
+_FORMAT = 8
 _CHUNK_BYTES = 8 << 20
 # Large photos are slow to decode, and the progress bar should move.
 _CHUNK_IMAGES = 256
@@ -45,6 +46,12 @@ class Decoded:
     def image_hashes(self, split: str) -> np.ndarray:
         """64 bits for each image, to find identical ones without reading them."""
         return self.array(f"{split}-hashes")
+
+    @property
+    def learnt(self) -> Learnt:
+        """What a model learns from the training split."""
+        marks = Marks(self.image_hashes("train"), self.array("train-sketches"))
+        return Learnt.marked(self.geometry, marks)
 
     def source_rows(self, split: str) -> np.ndarray:
         """Where each image is in the part of the source that it came from."""
@@ -106,6 +113,9 @@ def decode_into(
         left = "under two classes to train on" if "train" in listing.parts else "none to use"
         cause = f"Cannot read {list_problems(damaged)}\nThat" if damaged else "data.train_limit"
         raise UserError(f"{cause} leaves {left}.")
+    if "train" in splits:
+        train = np.load(folder / "train-images.npy", mmap_mode="r")
+        np.save(folder / "train-sketches.npy", sketches_of(train))
     content = {}
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
@@ -148,7 +158,7 @@ def _write_images(
             problems |= {start + row: text for row, text in failed.items()}
             images = np.ascontiguousarray(np.delete(images, list(failed), axis=0))
             file.write(images.tobytes())
-            hashes += b"".join(hashlib.sha256(image.data).digest()[:8] for image in images)
+            hashes += hashes_of(images).tobytes()
             if histogram is not None:
                 for channel, counts in enumerate(histogram):
                     counts += np.bincount(images[..., channel].ravel(), minlength=256)

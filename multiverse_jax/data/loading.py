@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
-from numpy.typing import ArrayLike
 
 from multiverse_jax.data import survey
 from multiverse_jax.data.augmentation import oriented_names
@@ -17,18 +16,25 @@ from multiverse_jax.data.cache import cache_root, digest_of
 from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Places, Split, Target
 from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
 from multiverse_jax.data.findings import find_duplicates
+from multiverse_jax.data.learnt import Learnt
 from multiverse_jax.data.preprocessing import Geometry, Preprocessing, sides_of
 from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.locate import locate, locate_training_data
 from multiverse_jax.data.sources.source import Part, Source
-from multiverse_jax.data.splitting import SPLITTING_FIELDS, split_for_evaluation, split_for_training
+from multiverse_jax.data.splitting import (
+    SPLITTING_FIELDS,
+    evaluation_part,
+    split_for_evaluation,
+    split_for_training,
+)
 from multiverse_jax.data.target import (
     read_pairs,
     refuse_overlap,
-    refuse_trained_images,
     target_of_classes,
     target_of_pairs,
+    unlearnt_target,
 )
+from multiverse_jax.data.views import entry_pictures
 from multiverse_jax.errors import UserError
 from multiverse_jax.storage import AnyPath, user_path
 
@@ -36,6 +42,7 @@ logger = logging.getLogger(__name__)
 
 # A path, or arrays under the keys of an .npz file.
 Data = AnyPath | Mapping[str, Any]
+_NOTHING = Learnt()
 
 
 def training_source(config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> Source:
@@ -58,18 +65,18 @@ def decode_dataset(source: Source, config: ConfigDict) -> Dataset:
     target_source = locate(config.target_path, config) if config.target_path else None
     data = training_entry(source, config)
 
-    held_out = target = None
+    held_out, target, learnt = None, None, data.learnt
     if config.tuning_classes:
         held_out = tuning_entry(source, data.geometry, config)
-        target = _as_target(held_out)
+        target = _as_target(held_out, source, config, "train")
     elif target_source:
         held_out = target_entry(target_source, (), config.pairs, data.geometry, config)
-        target = _as_target(held_out)
+        target = _as_target(held_out, target_source, config)
         refuse_overlap(data.class_names, target)
-        refuse_trained_images(data.image_hashes("train"), held_out.image_hashes("target"))
+        target = unlearnt_target(target, learnt)
     elif config.target_classes:
         held_out = target_entry(source, config.target_classes, "", data.geometry, config)
-        target = _as_target(held_out)
+        target = _as_target(held_out, source, config)
 
     own_copy = source.kind == "arrays" or bool(config.path)
     places = places_in(data, source)
@@ -92,7 +99,7 @@ def decode_dataset(source: Source, config: ConfigDict) -> Dataset:
         lineage=Lineage(
             source.fingerprint, data.digest, tuple(data.facts["source_classes"]), own_copy
         ),
-        train_hashes=data.image_hashes("train"),
+        learnt=learnt,
         stored_sizes=data.facts["stored_sizes"],
         warnings=(*data.facts["losses"], *find_duplicates(data, places)),
         places=places,
@@ -101,8 +108,8 @@ def decode_dataset(source: Source, config: ConfigDict) -> Dataset:
     )
 
 
-def load_held_out(data_config: ConfigDict, lineage: Lineage) -> tuple[str, Split]:
-    """The test split of a model's training data, or else its validation split, and which it is."""
+def load_held_out(data_config: ConfigDict, lineage: Lineage) -> tuple[str, Split, int]:
+    """The test split of a model's training data, or else its validation split, as below."""
     if lineage.own_copy and not data_config.path:
         raise UserError("This model does not record where its data is. Give --data=PATH.")
     source = locate_training_data(data_config)
@@ -115,25 +122,29 @@ def load_labelled(
     class_names: Sequence[str],
     data_config: ConfigDict,
     lineage: Lineage,
-    train_hashes: ArrayLike = (),
-) -> tuple[str, Split]:
-    """The images at `path` that a model can be scored on, and the name of their split.
+    learnt: Learnt = _NOTHING,
+) -> tuple[str, Split, int]:
+    """The name of the split at `path` that a model can be scored on, its images, and how many
+    others the model has `learnt`.
 
     Its own training data is split as it was for training. Other data without splits is "all".
-    Images whose hashes are in `train_hashes` are left out.
     """
     source = locate(path, data_config)
     if source.fingerprint == lineage.fingerprint:
         return _held_out(source, data_config, lineage)
     data = labelled_entry(source, preprocessing, class_names, lineage.class_names, data_config)
     ((name, split),) = data.splits.items()
-    seen = np.isin(data.image_hashes(name), np.asarray(train_hashes, np.uint64))
-    if seen.all():
+    pictures = entry_pictures(data, lambda: evaluation_part(source), data_config)
+    if (seen := split.with_relatives(learnt.among(pictures, len(split)))).all():
         raise UserError(f"The model was trained on all of {source.name}. Give other images.")
-    if seen.any():
-        logger.warning("Left out %s image(s) that the model was trained on.", f"{seen.sum():,}")
-        split = Split(split.images[~seen], split.labels[~seen])
-    return name, split
+    return _without(name, split, seen)
+
+
+def _without(name: str, split: Split, learnt: np.ndarray) -> tuple[str, Split, int]:
+    if not (count := int(learnt.sum())):
+        return name, split, 0
+    logger.warning("Left out %s image(s) that the model has learnt, or their like.", f"{count:,}")
+    return name, split.take(~learnt), count
 
 
 def load_target(
@@ -142,7 +153,7 @@ def load_target(
     preprocessing: Geometry,
     data_config: ConfigDict,
     lineage: Lineage,
-    train_hashes: ArrayLike = (),
+    learnt: Learnt = _NOTHING,
 ) -> Target:
     """The images at `path` for verification: those of the pairs file, if there is one.
 
@@ -159,12 +170,12 @@ def load_target(
         )
     classes = data_config.target_classes if trained_on else ()
     decoded = target_entry(source, classes, pairs_path, preprocessing, data_config)
-    if not trained_on:
-        refuse_trained_images(np.asarray(train_hashes, np.uint64), decoded.image_hashes("target"))
-    return _as_target(decoded)
+    target = _as_target(decoded, source, data_config)
+    # Its own data's classes were held out whole, and were checked before training.
+    return target if trained_on else unlearnt_target(target, learnt)
 
 
-def _held_out(source: Source, config: ConfigDict, lineage: Lineage) -> tuple[str, Split]:
+def _held_out(source: Source, config: ConfigDict, lineage: Lineage) -> tuple[str, Split, int]:
     data = training_entry(source, config)
     if data.digest != lineage.digest:
         raise UserError(
@@ -173,15 +184,24 @@ def _held_out(source: Source, config: ConfigDict, lineage: Lineage) -> tuple[str
         )
     for name in ("test", "validation"):
         if name in data.splits:
-            return name, data.splits[name]
+            unscored = np.isin(data.image_hashes(name), np.array(lineage.unscored, np.uint64))
+            return _without(name, data.splits[name], unscored)
     raise UserError(f"The model was trained on all of {source.name}. Give others with --data=PATH.")
 
 
-def _as_target(decoded: Decoded) -> Target:
+def _as_target(decoded: Decoded, source: Source, config: ConfigDict, stored: str = "") -> Target:
+    """Its images are of the source's split `stored`, or by default of the one that is scored."""
+    # A copy lacks the listing, which may hold all the images.
+    unread = dataclasses.replace(source)
+
+    def part() -> Part:
+        return unread.listing.parts[stored] if stored else evaluation_part(unread)
+
     split = decoded.splits["target"]
     arrays = map(decoded.array, ("first", "second", "same", "folds"))
     pairs = Pairs(*arrays) if decoded.facts.get("pairs") else None
-    return Target(split.images, split.labels, decoded.class_names, pairs)
+    pictures = entry_pictures(decoded, part, config)
+    return Target(split.images, split.labels, decoded.class_names, pairs, pictures)
 
 
 def training_entry(source: Source, config: ConfigDict) -> Decoded:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from multiverse_jax.data.dataset import Target
+from multiverse_jax.data.dataset import Pairs, Target
+from multiverse_jax.data.learnt import Learnt
 from multiverse_jax.data.sources.named_files import composed, plain
 from multiverse_jax.data.sources.source import Listing, Source
 from multiverse_jax.data.splitting import checked_classes, evaluation_part, select_classes
@@ -125,17 +126,26 @@ def refuse_overlap(trained_class_names: Sequence[str], target: Target) -> None:
         )
 
 
-def refuse_trained_images(trained_hashes: np.ndarray, target_hashes: np.ndarray) -> None:
-    """Catches what names cannot: training images that are in the target under another name."""
-    shared = int(np.isin(target_hashes, trained_hashes).sum())
-    finding = f"{shared:,} of the target's {len(target_hashes):,} images are also training images"
-    if shared > _TOLERATED_DUPLICATES * len(target_hashes):
+def unlearnt_target(target: Target, record: Learnt) -> Target:
+    """Without the few images that were learnt. Many mean a trained class under another name."""
+    pictures, count = target.pictures, len(target.labels)
+    assert pictures
+    if not (learnt := record.among(pictures, count)).any():
+        return target
+    finding = f"{learnt.sum():,} of the target's {count:,} images are also training images"
+    if learnt.mean() > _TOLERATED_DUPLICATES:
         raise UserError(
             f"{finding}, so this would not measure transfer. "
             "Remove them from the training data or from the target."
         )
-    if shared:
-        logger.warning("%s.", finding)
+    logger.warning("%s, and are left out.", finding)
+    kept, pairs = ~learnt, target.pairs
+    if pairs:
+        whole, place = kept[pairs.first] & kept[pairs.second], np.cumsum(kept) - 1
+        first, second, same, folds = (array[whole] for array in vars(pairs).values())
+        pairs = Pairs(place[first], place[second], same, folds)
+    images, labels = target.images[kept], target.labels[kept]
+    return Target(images, labels, target.class_names, pairs, lambda at: pictures(at)[kept])
 
 
 def read_pairs(path: Path) -> tuple[list[NamedPair], np.ndarray]:

@@ -13,10 +13,13 @@ from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
 from multiverse_jax.data.image_files import expand
 from multiverse_jax.data.images import stored_shape
+from multiverse_jax.data.learnt import Pictures
 from multiverse_jax.data.preprocessing import Geometry
 from multiverse_jax.data.sources.source import Listing, Part
 from multiverse_jax.errors import explain_os_errors
 from multiverse_jax.storage import AnyPath, user_path
+
+_READ_BEFORE = "They could be read at the run's own size."
 
 
 def training_views(
@@ -26,9 +29,28 @@ def training_views(
     return _with_aspects(_stored_views(dataset, "train", geometry, config))
 
 
-def hashes_at(dataset: Dataset, split: str, geometry: Geometry, config: ConfigDict) -> np.ndarray:
-    """The hashes that a split's images would have among the training images of that geometry."""
-    return _stored_views(dataset, split, geometry, config).image_hashes("views")
+def split_pictures(dataset: Dataset, split: str, config: ConfigDict) -> Pictures:
+    def at(geometry: Geometry) -> np.ndarray:
+        if geometry.geometry == dataset.preprocessing.geometry:
+            return getattr(dataset, split).images
+        return _stored_views(dataset, split, geometry, config).splits["views"].images
+
+    return at
+
+
+def entry_pictures(data: Decoded, stored: Callable[[], Part], config: ConfigDict) -> Pictures:
+    """For an entry of the cache with one split, whose images are among those of `stored`."""
+    ((name, split),) = data.splits.items()
+
+    def part() -> Part:
+        return Part(stored().images, data.source_rows(name), split.labels)
+
+    def at(geometry: Geometry) -> np.ndarray:
+        if geometry.geometry == data.geometry:
+            return split.images
+        return _views(config, data.folder.name, part, geometry, _READ_BEFORE).splits["views"].images
+
+    return at
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +82,7 @@ def _stored_views(dataset: Dataset, split: str, geometry: Geometry, config: Conf
         return Part(images, places.rows, np.zeros(len(places.rows), np.int32))
 
     key = source.kind, source.fingerprint, places.stored, places.rows.tolist()
-    return _views(config, key, part, geometry, "They could be read at the run's own size.")
+    return _views(config, key, part, geometry, _READ_BEFORE)
 
 
 def _views(

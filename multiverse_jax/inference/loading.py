@@ -11,8 +11,9 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-from multiverse_jax import zoo
+from multiverse_jax import migrations, zoo
 from multiverse_jax.config import checked_config
+from multiverse_jax.data.learnt import Learnt, Marks
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.inference.model import Model, read_model
@@ -58,7 +59,16 @@ def open_model(name: AnyPath, trunk: type | str | None = None) -> Model:
         return read_pretrained(file)
     model = read_model(file, trunk)
     require_class(model.config.model.name)
-    return dataclasses.replace(model, folder=folder.path.absolute() if folder else None)
+    return in_folder(model, folder) if folder else model
+
+
+def in_folder(model: Model, folder: RunFolder) -> Model:
+    """The model that was read from this run folder, with what else that knows of it."""
+    learnt = model.learnt
+    if not learnt.marks:
+        hashes = migrations.train_hashes(folder.evaluation_file)
+        learnt = Learnt.marked(model.preprocessing, Marks(hashes))
+    return dataclasses.replace(model, folder=folder.path.absolute(), learnt=learnt)
 
 
 def download(repository: str) -> Path:

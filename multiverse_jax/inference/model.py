@@ -25,6 +25,7 @@ from multiverse_jax.config import checked_config, flatten, stored_config, withou
 from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.dataset import Lineage
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
+from multiverse_jax.data.learnt import Learnt
 from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.errors import UserError, printable, refuse_newer_format
 from multiverse_jax.evaluation.strangers import KnownRule
@@ -110,6 +111,7 @@ class Model:
         result: That run's `result.json`, or what `cut` or `enroll` did. None at another depth.
         known_rule: What `is_known` goes by.
         enrolment: What `enroll` remembers, if it made this model.
+        learnt: By which it recognises the images that it has learnt, wherever they turn up.
     """
 
     config: ConfigDict
@@ -123,6 +125,7 @@ class Model:
     result: Mapping[str, Any] | None = None
     known_rule: KnownRule | None = None
     enrolment: Enrolment | None = None
+    learnt: Learnt = dataclasses.field(default_factory=Learnt)
 
     def __repr__(self) -> str:
         return (
@@ -153,6 +156,14 @@ class Model:
     @property
     def embedding_size(self) -> int:
         return self.params["head"]["kernel"].shape[1]
+
+    @property
+    def bequest(self) -> Learnt:
+        """`learnt`, with the classes that its own embedding was trained on."""
+        if self.enrolment:
+            return self.learnt | Learnt(classes=self.enrolment.trained_classes)
+        # Imported weights have no lineage, and only numbers for their classes.
+        return self.learnt | Learnt(classes=self.class_names if self.lineage.fingerprint else ())
 
     def predict(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """Probabilities (N, classes)."""
@@ -336,6 +347,8 @@ def to_bytes(model: Model) -> bytes:
         "lineage": dataclasses.asdict(model.lineage),
         "threshold": model.threshold,
     }
+    header["learnt"], marks = model.learnt.stored()
+    arrays |= {f"learnt/{name}": array for name, array in marks.items()}
     for name in _RECORDS:
         if record := getattr(model, name):
             own = {key: v for key, v in vars(record).items() if isinstance(v, np.ndarray)}
@@ -368,6 +381,7 @@ def read_model(path: Path, trunk: type | str | None = None) -> Model:
     variables = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
     tree = traverse_util.unflatten_dict(variables)
     records = {n: kind(**header[n], **tree.pop(n)) for n, kind in _RECORDS.items() if n in header}
+    records["learnt"] = Learnt.restored(header["learnt"], tree.pop("learnt", {}))
     model = Model(
         stored_config(header["config"]),
         tree,

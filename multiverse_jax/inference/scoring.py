@@ -222,7 +222,6 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     shown = dataset.test or dataset.validation or dataset.train
     arrays = _predictions(test or validation or train, shown)
     arrays |= _review_arrays(dataset, {name: s for name, s in reversed(scored.items()) if s})
-    arrays["train_hashes"] = dataset.train_hashes
     if model.classifier.copies:
         figures["mean_abs_cosine"] = float(largest_cosine(model.classifier, model.params))
         figures["path_agreement"], figures["path_errors"] = compare_paths(model, shown)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,20 +16,14 @@ from multiverse_jax import migrations
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.copies import are_copies
 from multiverse_jax.data.dataset import Dataset
-from multiverse_jax.data.views import Unlabelled, hashes_at, training_views
+from multiverse_jax.data.learnt import Learnt, Marks
+from multiverse_jax.data.views import Unlabelled, training_views
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.inference.loading import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json
 from multiverse_jax.training.finetuning import base_digest, former_base_digest
-
-logger = logging.getLogger(__name__)
-
-_FRACTIONS = "validation_fraction", "test_fraction"
-_OTHER_SPLITTING_FIELDS = "name", "target_classes", "tuning_classes"
-# Most data holds a few duplicates, and correcting a label moves an image to another split.
-_TOLERATED_SHARE = 0.05
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,7 +89,6 @@ def load_teacher(config: ConfigDict, class_names: Sequence[str]) -> Teacher | No
 
 def teaching_by(teacher: Teacher, data: ConfigDict, dataset: Dataset) -> Teaching:
     """Keeps the held-out images held out. `data` is the data section of the student's config."""
-    _check_unseen(teacher.model, data, dataset)
     usable = np.zeros(0, bool)
     if teacher.unlabelled:
         images, _ = teacher.unlabelled.views(dataset.preprocessing.geometry, data)
@@ -105,6 +97,16 @@ def teaching_by(teacher: Teacher, data: ConfigDict, dataset: Dataset) -> Teachin
             if held_out:
                 usable &= ~are_copies(images, held_out.images)
     return Teaching(teacher, np.flatnonzero(usable), int((~usable).sum()))
+
+
+def learnt_from(teaching: Teaching, data: ConfigDict, dataset: Dataset) -> Learnt:
+    """The record of the unlabelled images that a student trains on."""
+    if not teaching.teacher.unlabelled:
+        return Learnt()
+    geometry = dataset.preprocessing.geometry
+    marks = Marks.of(teaching.teacher.unlabelled.views(geometry, data)[0])
+    used = Marks(marks.hashes[teaching.extras], marks.sketches[teaching.extras])
+    return Learnt.marked(geometry, used)
 
 
 def targets(teaching: Teaching, config: ConfigDict, dataset: Dataset) -> np.ndarray:
@@ -144,37 +146,3 @@ def teacher_figures(teaching: Teaching, dataset: Dataset) -> dict[str, Any]:
                 if result[f"{split}_examples"] == len(getattr(dataset, split) or ()):
                     figures[f"teacher_{split}_error"] = result[f"{split}_error"]
     return figures
-
-
-def _check_unseen(teacher: Model, data: ConfigDict, dataset: Dataset) -> None:
-    """Notices a teacher that has learnt the student's held-out images, and would pass them on."""
-    theirs, target = teacher.config.data, dataset.target
-    if target and (known := [name for name in target.class_names if name in teacher.class_names]):
-        logger.warning(
-            "The teacher knows the target's classes %s, so the transfer figures may be too high.",
-            listed(known),
-        )
-    if teacher.lineage.fingerprint == dataset.lineage.fingerprint:
-        for field in _FRACTIONS:
-            if theirs[field] != data[field]:
-                raise UserError(
-                    f"The teacher was trained on this data with data.{field}={theirs[field]}, so "
-                    "it may have learnt images that the student is scored on. "
-                    f"Set --config.data.{field}={theirs[field]}."
-                )
-        if all(theirs[field] == data[field] for field in _OTHER_SPLITTING_FIELDS):
-            return
-    # Only a run folder records which images were learnt.
-    if not (teacher.folder and len(learnt := RunFolder(teacher.folder).read_train_hashes())):
-        return
-    for split in ("validation", "test"):
-        if split in dataset.places:
-            seen = np.isin(hashes_at(dataset, split, teacher.preprocessing, data), learnt)
-            finding = (
-                f"The teacher was trained on {seen.sum():,} of the student's {len(seen):,} "
-                f"{split} images, so the student's {split} error would be too low."
-            )
-            if seen.sum() > max(1, _TOLERATED_SHARE * len(seen)):
-                raise UserError(f"{finding} Train the teacher on this data and these splits.")
-            if seen.any():
-                logger.warning("%s", finding)

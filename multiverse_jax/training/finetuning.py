@@ -117,13 +117,14 @@ def with_features(dataset: Dataset, base: Model, config: ConfigDict) -> Dataset:
                         bar.update(len(features))
 
     # The same weights give other features at another depth.
-    key = digest_of(dataset.lineage.digest, config.finetune.digest, base.config.model.to_dict())
+    images = dataset.lineage.digest, dataset.lineage.unscored
+    key = digest_of(images, config.finetune.digest, base.config.model.to_dict())
     folder = cache_root(config.data.cache_dir) / "features" / key
     cached_folder(folder, compute)
 
     def featured(name: str, split: Split) -> Split:
         features = np.memmap(folder / name, np.float32, "r").reshape(len(split), -1)
-        return FeaturedSplit(split.images, split.labels, features=features)
+        return FeaturedSplit(split.images, split.labels, groups=split.groups, features=features)
 
     changes: dict[str, Any] = {name: featured(name, split) for name, split in splits.items()}
     return dataclasses.replace(dataset, **changes)

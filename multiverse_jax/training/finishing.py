@@ -16,7 +16,7 @@ from multiverse_jax.reporting.run_report import write_run_report
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.training.checkpoints import Progress
 from multiverse_jax.training.compiled import CompiledRun
-from multiverse_jax.training.distilling import teacher_figures
+from multiverse_jax.training.distilling import learnt_from, teacher_figures
 from multiverse_jax.training.feed import augmented_sheet
 
 logger = logging.getLogger(__name__)
@@ -27,14 +27,16 @@ def finish(folder: RunFolder, compiled: CompiledRun, model: Model, progress: Pro
     config, dataset, further = compiled.config, compiled.dataset, {}
     if config.train.calibrate and dataset.validation and len(dataset.validation) >= FEWEST_IMAGES:
         model, further["temperature"] = calibrated(model, dataset.validation)
+    learnt = dataset.learnt
     if compiled.teaching:
+        learnt |= learnt_from(compiled.teaching, config.data, dataset)
         further |= teacher_figures(compiled.teaching, dataset)
     figures, arrays = assess(model, dataset)
     if any(config.augment.values()):
         arrays["augmented"] = augmented_sheet(
             compiled.examples, dataset.train.images, compiled.augment, dataset.preprocessing
         )
-    model = dataclasses.replace(model, threshold=figures.get("transfer_threshold"))
+    model = dataclasses.replace(model, threshold=figures.get("transfer_threshold"), learnt=learnt)
     write_model(with_known_rule(model, dataset), folder.model_file)
     training = {
         "steps": progress.step,

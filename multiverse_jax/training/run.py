@@ -19,6 +19,7 @@ from multiverse_jax.data.findings import describe
 from multiverse_jax.data.views import Unlabelled
 from multiverse_jax.errors import DivergedError, UserError
 from multiverse_jax.inference.calibration import FEWEST_IMAGES
+from multiverse_jax.inference.loading import in_folder
 from multiverse_jax.inference.model import Model, read_model
 from multiverse_jax.models.classifier import count_params
 from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder, used_fields
@@ -246,8 +247,7 @@ def _is_finished(folder: RunFolder, identity: Identity) -> bool:
 
 def _outcome(folder: RunFolder, config: ConfigDict) -> FinishedRun:
     def read() -> FinishedRun:
-        model = read_model(folder.model_file, config.model.name)
-        model = dataclasses.replace(model, folder=folder.path.absolute())
+        model = in_folder(read_model(folder.model_file, config.model.name), folder)
         return FinishedRun(folder, model, read_json(folder.result_file))
 
     return hosts.on_primary(read)

@@ -12,8 +12,9 @@ from multiverse_jax.data.loading import decode_dataset, training_source
 from multiverse_jax.data.survey import Survey, survey_of
 from multiverse_jax.inference.model import Model
 from multiverse_jax.runs import Identity
-from multiverse_jax.training.distilling import Teaching, load_teacher, teaching_by
+from multiverse_jax.training.distilling import Teacher, Teaching, load_teacher, teaching_by
 from multiverse_jax.training.finetuning import former_base_digest, load_base, standardised_like
+from multiverse_jax.training.inheriting import inheriting
 from multiverse_jax.training.resolve import resolve
 
 
@@ -22,6 +23,7 @@ class Setup:
     """A resolved config and all that it refers to.
 
     Attributes:
+        untaught: The dataset as it is without a teacher, which may have learnt some of it.
         survey: What its choices were made from.
         base: The model that is fine-tuned, if there is one.
         teaching: What a student learns from, if the config has a teacher.
@@ -29,6 +31,7 @@ class Setup:
 
     config: ConfigDict
     dataset: Dataset
+    untaught: Dataset
     survey: Survey
     base: Model | None = None
     teaching: Teaching | None = None
@@ -55,8 +58,14 @@ class Setup:
         base = self.base or load_base(request)
         teacher = load_teacher(request, self.survey.class_names)
         config = resolve(request, self.survey, base, teacher)
-        teaching = teaching_by(teacher, config.data, self.dataset) if teacher else None
-        return dataclasses.replace(self, config=config, teaching=teaching)
+        return dataclasses.replace(self, config=config).taught_by(teacher)
+
+    def taught_by(self, teacher: Teacher | None) -> "Setup":
+        dataset, data, teaching = self.untaught, self.config.data, None
+        if teacher:
+            dataset = inheriting(dataset, teacher.model, "teacher", data)
+            teaching = teaching_by(teacher, data, dataset)
+        return dataclasses.replace(self, dataset=dataset, teaching=teaching)
 
 
 def set_up(request: ConfigDict, arrays: Mapping[str, np.ndarray] | None = None) -> Setup:
@@ -68,6 +77,5 @@ def set_up(request: ConfigDict, arrays: Mapping[str, np.ndarray] | None = None) 
     config = resolve(request, survey, base, teacher)
     dataset = decode_dataset(source, config.data)
     if base:
-        dataset = standardised_like(base, dataset)
-    teaching = teaching_by(teacher, config.data, dataset) if teacher else None
-    return Setup(config, dataset, survey, base, teaching)
+        dataset = inheriting(standardised_like(base, dataset), base, "starting model", config.data)
+    return Setup(config, dataset, dataset, survey, base).taught_by(teacher)

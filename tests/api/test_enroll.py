@@ -8,6 +8,7 @@ from PIL import Image
 
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
+from multiverse_jax.data.learnt import Learnt
 from multiverse_jax.inference import recognising
 from multiverse_jax.inference.recognising import enrolled
 from tests.tiny import tiny_arrays
@@ -40,7 +41,8 @@ def test_a_class_is_the_mean_direction_of_its_examples(base, tmp_path):
     expected = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     assert model.class_names == ("ant", "bee", "cat", "dog", "eel")
     np.testing.assert_allclose(model.predict(IMAGES), expected, atol=1e-4)
-    error = mv.evaluate(model, {"x_test": IMAGES, "y_test": NAMES})["error"]
+    unaware = dataclasses.replace(model, learnt=Learnt())
+    error = mv.evaluate(unaware, {"x_test": IMAGES, "y_test": NAMES})["error"]
     assert error == np.mean(expected.argmax(axis=1) != ARRAYS["y_test"])
     # The second nearest of 39 strangers is at the threshold.
     assert model.is_known(NOISE).sum() in (1, 2)

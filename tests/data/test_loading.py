@@ -41,7 +41,7 @@ def test_target_classes_leave_training_and_evaluation(tmp_path, names):
     np.testing.assert_array_equal(target.images, dataset.target.images)
     np.savez(tmp_path / "unnamed.npz", **data)
     for file in (path, tmp_path / "unnamed.npz"):
-        _, split = labelled(file, dataset, config)
+        _, split, _ = labelled(file, dataset, config)
         assert split.labels.tolist() == dataset.test.labels.tolist() == [0, 1] * 3
 
 
@@ -83,7 +83,7 @@ def test_training_images_are_never_scored_as_test_images(tmp_path):
     samples.write_folder(tmp_path / "set", ["cat", "emu"])
     config = data_config(tmp_path / "set")
     dataset, moved = load_dataset(config), shutil.copytree(tmp_path / "set", tmp_path / "moved")
-    for name, split in (
+    for name, split, _ in (
         load_held_out(as_stored(config, dataset), dataset.lineage),
         labelled(moved, dataset, config),
     ):

@@ -176,8 +176,8 @@ def test_evaluation_leaves_out_training_images_after_the_folder_has_grown(photos
     dataset = load(photos)
     samples.write_folder(photos / "café", ["new"], each=1, seed=5)
     model = dataset.preprocessing, dataset.class_names, data_config(), dataset.lineage
-    _, split = load_labelled(photos, *model, dataset.train_hashes)
-    assert len(split) == 21 - len(dataset.train)
+    _, split, left_out = load_labelled(photos, *model, dataset.learnt)
+    assert (len(split), left_out) == (21 - len(dataset.train), len(dataset.train))
 
 
 def test_large_photos_are_scaled_down(photos):

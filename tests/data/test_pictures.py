@@ -68,7 +68,7 @@ def test_heavy_cropping_is_told_and_the_fit_travels(tmp_path):
     dataset = load_path(tmp_path / "set", image_size=16, fit="pad")
     assert not dataset.warnings
     trained = Preprocessing(**vars(dataset.preprocessing))
-    _, scored = load_labelled(tmp_path / "other", trained, "01", data_config(), dataset.lineage)
+    _, scored, _ = load_labelled(tmp_path / "other", trained, "01", data_config(), dataset.lineage)
     predicted = as_images(sorted(tmp_path.glob("other/*/*")), trained)[:]
     np.testing.assert_array_equal(scored.images, predicted)
     assert {i.tobytes() for i in dataset.train.images} < {i.tobytes() for i in predicted}

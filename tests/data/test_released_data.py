@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from multiverse_jax.data.learnt import hashes_of
 from multiverse_jax.data.loading import load_dataset
 from tests.data import samples
 
@@ -36,7 +37,7 @@ def identity(case):
     Path("pairs.txt").write_text("A 1 2\nB 1 2\nA 1 B 1\nA 2 B 2\n")
     arrays = samples.arrays() if case == "arrays" else None
     dataset = load_dataset(samples.data_config(**CASES[case]), arrays)
-    hashes = hashlib.sha256(dataset.train_hashes.tobytes()).hexdigest()
+    hashes = hashlib.sha256(hashes_of(dataset.train.images).tobytes()).hexdigest()
     return dataset.digest[:10], dataset.lineage.fingerprint[:10], hashes[:10]
 
 

@@ -140,7 +140,7 @@ def test_a_class_missing_from_one_split_shifts_no_number(tmp_path):
     assert dataset.test.labels.tolist() == [2, 2]
     np.testing.assert_array_equal(dataset.test.images, images)
     names = ("train", "dog")
-    _, split = load_labelled(
+    _, split, _ = load_labelled(
         tmp_path / "set" / "test", dataset.preprocessing, names, data_config(), dataset.lineage
     )
     assert split.labels.tolist() == [0, 0]

@@ -120,34 +120,11 @@ def test_teachers_that_do_not_suit_are_refused(tiny_run, new_run):
         "does not know these classes: cat": {
             "distill.teacher": dataclasses.replace(teacher, class_names=("bee", "ant", "owl"))
         },
-        "may have learnt images": {"distill.teacher": teacher, "data.validation_fraction": 0.3},
         "needs a teacher": {"distill.images": "somewhere"},
     }
     for message, overrides in mistakes.items():
         with pytest.raises(mv.UserError, match=message):
             new_run.train(overrides)
-
-
-def test_a_teacher_that_learnt_the_held_out_images_in_other_data_is_noticed(tiny_run, caplog):
-    config = mv.load_config(tiny_run.config_file, {"distill.teacher": tiny_run.folder.path})
-    fewer = {key: ARRAYS[key][1:] for key in ("x_test", "y_test")}
-    set_up(config, ARRAYS | fewer)
-    assert "The teacher was trained on" not in caplog.text
-
-    one = ARRAYS["x_test"].copy()
-    one[0] = ARRAYS["x_train"][0]
-    set_up(config, ARRAYS | {"x_test": one})
-    assert "trained on 1 of the student's 21 test images" in caplog.text
-
-    config.data.image_size = 12
-    with pytest.raises(mv.UserError, match="trained on 48 of the student's 60 test images"):
-        set_up(config, ARRAYS | {"x_test": ARRAYS["x_train"], "y_test": ARRAYS["y_train"]})
-
-
-def test_a_teacher_that_knows_the_target_classes_is_warned_of(tiny_run, caplog):
-    settings = {"distill.teacher": tiny_run.folder.path, "data.target_classes": "cat,dog,eel"}
-    set_up(mv.load_config(tiny_run.config_file, settings))
-    assert "knows the target's classes cat," in caplog.text
 
 
 def test_unlabelled_images_do_not_make_the_batch_too_large_for_a_few_labelled(tiny_run, student):

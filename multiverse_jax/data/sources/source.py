@@ -26,13 +26,15 @@ class Part:
     """Some `rows` of stored images, and the label of each of those rows.
 
     If the images are files of a folder or a table, `short_names` has the end of their paths,
-    which stays the same wherever the data is moved.
+    which stays the same wherever the data is moved. If a table says which thing each image shows,
+    `group_names` has that, or "" where it does not. Both have an entry for each of `images`.
     """
 
     images: Sequence[AnyImage]
     rows: np.ndarray
     labels: np.ndarray
     short_names: Sequence[str] = ()
+    group_names: Sequence[str] = ()
 
     @classmethod
     def whole(
