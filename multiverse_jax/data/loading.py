@@ -17,7 +17,7 @@ from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Places, Split, 
 from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
 from multiverse_jax.data.findings import find_duplicates
 from multiverse_jax.data.learnt import Learnt
-from multiverse_jax.data.preprocessing import Geometry, Preprocessing, sides_of
+from multiverse_jax.data.preprocessing import Geometry, Preprocessing
 from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.locate import locate, locate_training_data
 from multiverse_jax.data.sources.source import Part, Source
@@ -205,13 +205,7 @@ def _as_target(decoded: Decoded, source: Source, config: ConfigDict, stored: str
 
 
 def training_entry(source: Source, config: ConfigDict) -> Decoded:
-    geometry = Geometry(
-        *sides_of(config.image_size),
-        config.channels,
-        float(config.crop),
-        fit=config.fit,
-        pixel_range=config.pixel_range,
-    )
+    geometry = survey.geometry_of(config)
 
     def decode(folder: Path) -> dict[str, Any]:
         listing = split_for_training(source, config)
@@ -219,16 +213,12 @@ def training_entry(source: Source, config: ConfigDict) -> Decoded:
         shapes = survey.stored_shapes(images)
         remedy = "Mend or remove them, or leave them out with --config.data.skip_damaged=True."
         facts = decode_into(folder, listing, geometry, "" if config.skip_damaged else remedy)
-        losses = (
-            *survey.cropping_warnings(shapes, geometry),
-            *survey.range_warnings(images, geometry),
-        )
         return facts | {
             "source_classes": source.listing.class_names,
             "stored_splits": list(source.listing.parts),
             "has_paths": any(_paths(part) for part in source.listing.parts.values()),
             "stored_sizes": survey.describe_sizes(shapes),
-            "losses": losses,
+            "losses": survey.losses(images, shapes, geometry),
         }
 
     splitting = [config[field] for field in SPLITTING_FIELDS]

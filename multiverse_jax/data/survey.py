@@ -21,7 +21,7 @@ from multiverse_jax.data.images import (
     sixteen_bits,
     stored_shape,
 )
-from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry
+from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry, sides_of
 from multiverse_jax.data.sources.source import Part, Source
 from multiverse_jax.data.splitting import SPLITTING_FIELDS, split_for_training
 from multiverse_jax.rules import AUTO, Choice
@@ -104,6 +104,22 @@ def with_input_chosen(config: ConfigDict, shapes: np.ndarray) -> ConfigDict:
     for field, value, _ in choose_input(shapes, config):
         sized[field.removeprefix("data.")] = value
     return sized
+
+
+def geometry_of(config: ConfigDict) -> Geometry:
+    """`config` is the data section of a resolved config."""
+    return Geometry(
+        *sides_of(config.image_size),
+        config.channels,
+        float(config.crop),
+        fit=config.fit,
+        pixel_range=config.pixel_range,
+    )
+
+
+def losses(images: Sequence[AnyImage], shapes: np.ndarray, geometry: Geometry) -> tuple[str, ...]:
+    """A warning for each way in which that geometry spoils the images."""
+    return *cropping_warnings(shapes, geometry), *range_warnings(images, geometry)
 
 
 def _size_for(shapes: np.ndarray, config: ConfigDict) -> tuple[str, str]:

@@ -28,6 +28,7 @@ class Part:
     If the images are files of a folder or a table, `short_names` has the end of their paths,
     which stays the same wherever the data is moved. If a table says which thing each image shows,
     `group_names` has that, or "" where it does not. Both have an entry for each of `images`.
+    Once related images have been found, `groups` has for each a number that they share.
     """
 
     images: Sequence[AnyImage]
@@ -35,6 +36,7 @@ class Part:
     labels: np.ndarray
     short_names: Sequence[str] = ()
     group_names: Sequence[str] = ()
+    groups: np.ndarray | None = None
 
     @classmethod
     def whole(
