@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from multiverse_jax.layers.batch import BatchNorm
-from multiverse_jax.layers.convolution import convolve_depthwise, convolve_halving
+from multiverse_jax.layers.convolution import convolve_depthwise, convolve_halving, rectify
 from multiverse_jax.layers.multiverse import CONV_INIT
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
 
@@ -177,7 +177,7 @@ class MobileNetV4ConvSmall(MobileNet):
                 z = nn.relu(self.depthwise(f"{name}_depthwise", z, block.size, block.stride, train))
             z = self.pointwise(f"{name}_project", z, block.maps, train, path)
             x = x + z if block.stride == 1 else z
-        x = nn.relu(self.pointwise("last", x, 960, train, path))
+        x = rectify(self.pointwise("last", x, 960, train, path), self.convolution)
         if self.top:
             x = nn.relu(
                 self.pointwise("top", x.mean(axis=(1, 2), keepdims=True), 1280, train, path)

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.forward import over_devices
 from multiverse_jax.layers.batch import BATCH_AXIS, batch_axis
+from multiverse_jax.layers.storing import stored
 from multiverse_jax.models.classifier import (
     Classifier,
     Variables,
@@ -177,6 +178,9 @@ def step_of(model: Classifier, parts: Parts) -> TrainStep:
             )
         augment_key, key = jax.random.split(jax.random.fold_in(state.key, state.step))
         batch = parts.augment(augment_key, {**batch, "image": images})
+        if jax.default_backend() == "cpu":
+            # Fused with the first layer's copies, resampling would take several times as long.
+            batch = {**batch, "image": stored(batch["image"])}
         trained = trainable(model, state.params)
         gradients, (batch_stats, metrics) = jax.grad(objective, has_aux=True)(
             trained, state, batch, key

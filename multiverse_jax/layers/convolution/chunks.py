@@ -1,9 +1,10 @@
 """Working through a batch a few images at a time, so that temporaries stay in the CPU's cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 
 def count_chunks(items: int, most: int) -> int:
@@ -64,6 +65,18 @@ def read_runs(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
     return jax.lax.gather(
         values.ravel(), starts[:, None], numbers, (length,), mode="promise_in_bounds"
     )
+
+
+def block_at(x: jax.Array, starts: Sequence[ArrayLike], shape: Sequence[int]) -> jax.Array:
+    """A dynamic slice. A check for negative starts would stop XLA from vectorising its readers."""
+    return jax.lax.dynamic_slice(x, starts, shape, allow_negative_indices=False)
+
+
+def interleaved(at_place: Callable[[int, int], jax.Array], strides: Sequence[int]) -> jax.Array:
+    """Maps (N, H, W, C) whose pixels at each place in a cell of `strides` are `at_place(y, z)`."""
+    down, across = map(range, strides)
+    cells = jnp.stack([jnp.stack([at_place(y, z) for z in across], 3) for y in down], 2)
+    return jax.lax.collapse(jax.lax.collapse(cells, 3, 5), 1, 3)
 
 
 def varying_like(value: jax.Array, other: jax.Array) -> jax.Array:

@@ -11,7 +11,10 @@ import itertools
 import jax
 import jax.numpy as jnp
 
-from multiverse_jax.layers.convolution.chunks import unfused, varying_like
+from multiverse_jax.layers.convolution.chunks import block_at, interleaved, unfused, varying_like
+
+# The padded maps and the kernel.
+Saved = tuple[jax.Array, jax.Array]
 
 
 def grouped(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -37,6 +40,10 @@ def shifted_maps(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    return _forward(x, kernel, stride)[0]
+
+
+def _forward(x: jax.Array, kernel: jax.Array, stride: int) -> tuple[jax.Array, Saved]:
     count, height, width, maps = x.shape
 
     def add_taps(padded: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -49,23 +56,23 @@ def _convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         ]
         return functools.reduce(jnp.add, terms)
 
-    return unfused(add_taps, _padded(x, kernel), kernel)
+    saved = _padded(x, kernel), kernel
+    return unfused(add_taps, *saved), saved
 
 
-def _backward(
-    stride: int, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    of_maps = _maps_gradient(gradient, kernel, stride)[:, : x.shape[1], : x.shape[2]]
-    return of_maps, _kernel_gradient(x, gradient, kernel, stride)
+def _backward(stride: int, saved: Saved, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+    padded, kernel = saved
+    height, width = (size - len(kernel) + 1 for size in padded.shape[1:3])
+    of_maps = _maps_gradient(gradient, kernel, stride)[:, :height, :width]
+    return of_maps, _kernel_gradient(padded, gradient, len(kernel), stride)
 
 
-_convolve.defvjp(lambda x, kernel, stride: (_convolve(x, kernel, stride), (x, kernel)), _backward)
+_convolve.defvjp(_forward, _backward)
 
 
 def _maps_gradient(gradient: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Pixels at one place in each `stride` × `stride` cell meet the same few taps."""
-    count, height, width, maps = gradient.shape
+    _, height, width, _ = gradient.shape
     side, margin = len(kernel), len(kernel) // 2
 
     def taps(place: int) -> list[tuple[int, int]]:
@@ -81,34 +88,24 @@ def _maps_gradient(gradient: jax.Array, kernel: jax.Array, stride: int) -> jax.A
         return functools.reduce(jnp.add, terms)
 
     def at_every_place(padded: jax.Array, kernel: jax.Array) -> jax.Array:
-        places = range(stride)
-        rows = [jnp.stack([at_place(padded, kernel, y, z) for z in places], 3) for y in places]
-        return jnp.stack(rows, axis=2).reshape(count, height * stride, width * stride, maps)
+        return interleaved(functools.partial(at_place, padded, kernel), (stride, stride))
 
     return unfused(at_every_place, _padded(gradient, kernel), kernel)
 
 
-def _kernel_gradient(
-    x: jax.Array, gradient: jax.Array, kernel: jax.Array, stride: int
-) -> jax.Array:
+def _kernel_gradient(padded: jax.Array, gradient: jax.Array, side: int, stride: int) -> jax.Array:
     """The sum of all patches, each scaled by its output's gradient."""
-    side, (count, height, width, maps) = len(kernel), gradient.shape
-    padded = _padded(x, kernel)
-    lines, scales = padded.reshape(-1, *padded.shape[2:]), gradient.reshape(-1, width, maps)
+    count, height, width, maps = gradient.shape
 
-    def add_patches(total: jax.Array, rows: jax.Array, scales: jax.Array) -> jax.Array:
+    def add_row(y: jax.Array, totals: jax.Array) -> jax.Array:
         # Written out, the sum is one vectorised loop. XLA's reductions over pixels are not.
         for z in range(width):
-            total += rows[:, z * stride : z * stride + side] * scales[None, z : z + 1]
-        return total
+            patches = block_at(padded, (0, y * stride, z * stride, 0), totals.shape)
+            totals += patches * block_at(gradient, (0, y, z, 0), (count, 1, 1, maps))
+        return totals
 
-    def add_row(row: jax.Array, total: jax.Array) -> jax.Array:
-        top = row // height * padded.shape[1] + row % height * stride
-        rows = jax.lax.dynamic_slice_in_dim(lines, top, side)
-        return unfused(add_patches, total, rows, scales[row])
-
-    zeros = varying_like(jnp.zeros((side, side, maps), x.dtype), gradient)
-    return jax.lax.fori_loop(0, count * height, add_row, zeros)[:, :, None]
+    zeros = varying_like(jnp.zeros((count, side, side, maps), gradient.dtype), gradient)
+    return jax.lax.fori_loop(0, height, add_row, zeros).sum(0)[:, :, None]
 
 
 def _padded(x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -5,10 +5,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from multiverse_jax.layers.convolution.chunks import transposed
 from multiverse_jax.layers.pooling import max_pool
 
 # Zeros before and after the rows, and before and after the columns.
 Margins = tuple[tuple[int, int], ...]
+
+# Up to this many, a transposed copy and a plain product beat a product with a transposed side.
+FEW_PIXELS = 2048
 
 
 def reference(
@@ -26,9 +30,21 @@ def reference(
 
 
 def pointwise(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:
-    """A 1×1 convolution as one product, whose gradient needs no transposed copy of the maps."""
-    y = x.reshape(-1, x.shape[-1]) @ kernel[0, 0]
+    """A 1×1 convolution as one product."""
+    pixels = x.reshape(-1, x.shape[-1])
+    y = (_product if len(pixels) <= FEW_PIXELS else jnp.matmul)(pixels, kernel[0, 0])
     return max_pool(y.reshape(*x.shape[:3], -1), pool, pool)
+
+
+def _for_kernel(tangent: jax.Array, _: jax.Array, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`x @ tangent`, written so that its transpose, the gradient, copies the narrower maps."""
+    if len(kernel) <= kernel.shape[1]:
+        return jnp.einsum("cp,cm->pm", transposed(x, 1, 0), tangent)
+    return transposed(jnp.einsum("mc,pc->mp", transposed(tangent, 1, 0), x), 1, 0)
+
+
+_product = jax.custom_jvp(lambda x, kernel: x @ kernel)
+_product.defjvps(lambda tangent, _result, _x, kernel: tangent @ kernel, _for_kernel)
 
 
 def direct(x: jax.Array, kernel: jax.Array, pool: int) -> jax.Array:

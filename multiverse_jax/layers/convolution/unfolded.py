@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from multiverse_jax.layers.convolution.chunks import (
+    block_at,
+    interleaved,
     read_runs,
     split_batch,
     unfused,
@@ -20,8 +22,6 @@ from multiverse_jax.layers.pooling import max_pool
 
 # Patches and outputs of one chunk of rows: about a core's second-level cache.
 CHUNK_VALUES = 2**18
-# With at most this many values under the kernel, a product beats a strided `lax.conv` too.
-SHORT_PATCH = 32
 
 
 @functools.partial(jax.jit, static_argnames=("pool", "strides", "margins"))
@@ -46,24 +46,41 @@ def unfolded(
 def _convolve(
     x: jax.Array, kernel: jax.Array, strides: tuple[int, int], margins: Margins
 ) -> jax.Array:
-    weights = kernel.reshape(-1, kernel.shape[-1])
-    if len(weights) > SHORT_PATCH or strides == (1, 1):
-        return reference(x, kernel, 1, strides, margins)
-    padded = _padded(x, margins)
-    rows, columns = _output_size(padded, kernel, strides)
-    patches = _patches(padded, jnp.arange(len(x) * rows), kernel, strides)
-    return (patches @ weights).reshape(len(x), rows, columns, -1)
+    return reference(x, kernel, 1, strides, margins)
 
 
 def _backward(
     strides: tuple[int, int], margins: Margins, saved: tuple[jax.Array, ...], gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
-    _, transposed = jax.vjp(lambda x: reference(x, kernel, 1, strides, margins), x)
-    return transposed(gradient)[0], _kernel_gradient(_padded(x, margins), gradient, kernel, strides)
+    # A kernel that is shorter than the stride gets taps of zero, so that every pixel meets one.
+    lacking = [(0, max(stride - side, 0)) for stride, side in zip(strides, kernel.shape[:2], strict=True)]
+    whole = jnp.pad(kernel, [*lacking, (0, 0), (0, 0)])
+    of_maps = _maps_gradient(x, gradient, whole, strides, margins)
+    return of_maps, _kernel_gradient(_padded(x, margins), gradient, kernel, strides)
 
 
 _convolve.defvjp(lambda x, kernel, *rest: (_convolve(x, kernel, *rest), (x, kernel)), _backward)
+
+
+def _maps_gradient(
+    x: jax.Array, gradient: jax.Array, kernel: jax.Array, strides: tuple[int, int], margins: Margins
+) -> jax.Array:
+    """Pixels at one place in each cell of `strides` meet the same few taps: a plain convolution."""
+
+    def taps(axis: int, place: int) -> tuple[slice, tuple[int, int]]:
+        """Those of the kernel, and the margins that the gradient needs for them."""
+        stride, reach = strides[axis], place + margins[axis][0]
+        own = range(reach % stride, kernel.shape[axis], stride)
+        spare = -(-x.shape[1 + axis] // stride) - gradient.shape[1 + axis]
+        before, after = len(own) - 1 - reach // stride, reach // stride + spare
+        return slice(own[-1], None, -stride), (before, after)
+
+    def at_place(row: int, column: int) -> jax.Array:
+        chosen, edges = zip(taps(0, row), taps(1, column), strict=True)
+        return reference(gradient, kernel[chosen].swapaxes(2, 3), 1, margins=edges)
+
+    return interleaved(at_place, strides)[:, : x.shape[1], : x.shape[2]]
 
 
 def _kernel_gradient(
@@ -76,10 +93,15 @@ def _kernel_gradient(
     def add_chunk(index: jax.Array, total: jax.Array) -> jax.Array:
         # Past the batch's end the gradient is zero, so any patch will do.
         rows = jnp.minimum(index * chunks.shape[1] + jnp.arange(chunks.shape[1]), len(lines) - 1)
-        return total + _patches(padded, rows, kernel, strides).T @ chunks[index].reshape(-1, maps)
+        patches = _patches(padded, rows, kernel, strides)
+        scales = block_at(chunks, (index, 0, 0, 0), (1, *chunks.shape[1:])).reshape(-1, maps)
+        return total + (scales.T @ patches if is_long else patches.T @ scales)
 
-    zeros = varying_like(jnp.zeros((length, maps), gradient.dtype), gradient)
-    return jax.lax.fori_loop(0, len(chunks), add_chunk, zeros).reshape(kernel.shape)
+    # A product with a transposed side is fastest if its result is wider than it is high.
+    is_long = length > maps
+    zeros = varying_like(jnp.zeros(sorted((length, maps)), gradient.dtype), gradient)
+    total = jax.lax.fori_loop(0, len(chunks), add_chunk, zeros)
+    return (total.T if is_long else total).reshape(kernel.shape)
 
 
 def _patches(
