@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -14,13 +15,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.data.inputs import FileImages
 from multiverse_jax.data.preprocessing import Preprocessing
-from multiverse_jax.devices import batch_mesh, replicated
+from multiverse_jax.devices import batch_mesh, local_devices, replicated, usable_cores
 from multiverse_jax.layers.batch import BATCH_AXIS
 from multiverse_jax.models.classifier import Classifier, Variables
 from multiverse_jax.models.trunk import CopyPath
 
 _SMALLEST_BATCH = 8
 LARGEST_BATCH = 1024
+# Each holds a work space. XLA gives any further cores a share of each batch.
+_MOST_THREADS = 8
 
 # What to compute with a classifier from standardised inputs, along a path.
 Method = Callable[[Classifier, jax.Array, CopyPath], Any]
@@ -82,37 +85,72 @@ def forward_batches(
     if isinstance(inputs, Features):
         classifier, inputs = classifier.clone(takes_features=True), inputs.values
         variables = {"params": {n: p for n, p in variables["params"].items() if n != "trunk"}}
-    size = _batch_size(len(inputs), math.prod(inputs.shape[1:-1]))
-    mesh = batch_mesh(size, jax.local_devices())
+    devices = local_devices()
+    on_cpu = devices[0].platform == "cpu"
+    # A CPU is fastest with a small batch on each core. Threads do that in any process, whereas
+    # several CPU devices would have to be asked for before JAX starts.
+    threads = min(usable_cores(), _MOST_THREADS) if on_cpu else 1
+    size = _batch_size(len(inputs), math.prod(inputs.shape[1:-1]), on_cpu)
+    mesh = batch_mesh(size, devices[:1] if on_cpu else devices)
     forward = _jitted(classifier, preprocessing, mesh, method)
-    # A jitted call places its arguments faster than `device_put`, but does so each time.
     if len(inputs) > size:
-        variables = jax.device_put(variables, replicated(mesh))
+        variables = _placing(mesh)(jax.device_get(variables))
     running: collections.deque = collections.deque()
 
-    def finish() -> Any:
-        count, outputs = running.popleft()
-        return jax.tree.map(lambda array: np.asarray(array)[:count], outputs)
-
-    # No images still make one batch, which gives the outputs their shapes.
-    for first in range(0, max(len(inputs), 1), size):
-        batch = inputs[first : first + size]
+    def start(batch: np.ndarray) -> Any:
         padded = np.zeros((size, *batch.shape[1:]), batch.dtype)
         padded[: len(batch)] = batch
-        running.append((len(batch), forward(variables, padded, dict(path))))
-        if len(running) > 2:
+        return forward(variables, padded, dict(path))
+
+    def compute(batch: np.ndarray) -> Any:
+        return jax.block_until_ready(start(batch))
+
+    def finish() -> Any:
+        count, started = running.popleft()
+        outputs = started.result() if isinstance(started, Future) else started
+        return jax.tree.map(lambda array: np.asarray(array)[:count], outputs)
+
+    for batch in _batches(inputs, size, threads):
+        # The first is traced and compiled, which the caller should be able to debug and interrupt.
+        in_thread = running and threads > 1
+        running.append(
+            (len(batch), _pool(threads).submit(compute, batch) if in_thread else start(batch))
+        )
+        if len(running) > 2 * threads:
             yield finish()
     while running:
         yield finish()
 
 
-def _batch_size(count: int, pixels_each: int) -> int:
-    """A power of two, so that few sizes are ever compiled."""
+def _batch_size(count: int, pixels_each: int, on_cpu: bool) -> int:
+    """A power of two, so that few sizes are ever compiled.
+
+    On a CPU the work space should fit the cache, and stay under the 32 MB from which glibc hands
+    freed memory back to the system, only to fault it in again for the next batch.
+    """
     if count == 1:
         return 1
-    pixels = 2**17 if jax.default_backend() == "cpu" else 2**20
-    most = min(pixels // pixels_each, LARGEST_BATCH)
-    return max(_SMALLEST_BATCH, 1 << (min(count, most) - 1).bit_length())
+    most = min((2**15 if on_cpu else 2**20) // pixels_each, LARGEST_BATCH)
+    fewest = _SMALLEST_BATCH // 2 if on_cpu and pixels_each > 2**15 else _SMALLEST_BATCH
+    return max(fewest, 1 << (min(count, most) - 1).bit_length())
+
+
+def _batches(inputs: np.ndarray | FileImages, size: int, at_once: int) -> Iterator[np.ndarray]:
+    """Files are decoded several batches at once. No images still make a batch, for its shapes."""
+    for first in range(0, max(len(inputs), 1), size * at_once):
+        some = inputs[first : first + size * at_once]
+        yield from np.split(some, range(size, len(some), size))
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "multiverse_jax")
+
+
+@functools.cache
+def _placing(mesh: Mesh) -> jax.stages.Wrapped:
+    """Three times as fast as `device_put` for the many small arrays of a network."""
+    return jax.jit(lambda variables: variables, out_shardings=replicated(mesh))
 
 
 @functools.lru_cache(maxsize=8)

@@ -54,7 +54,9 @@ def _backward(
 ) -> tuple[jax.Array, jax.Array]:
     x, kernel = saved
     # A kernel that is shorter than the stride gets taps of zero, so that every pixel meets one.
-    lacking = [(0, max(stride - side, 0)) for stride, side in zip(strides, kernel.shape[:2], strict=True)]
+    lacking = [
+        (0, max(stride - side, 0)) for stride, side in zip(strides, kernel.shape[:2], strict=True)
+    ]
     whole = jnp.pad(kernel, [*lacking, (0, 0), (0, 0)])
     of_maps = _maps_gradient(x, gradient, whole, strides, margins)
     return of_maps, _kernel_gradient(_padded(x, margins), gradient, kernel, strides)
