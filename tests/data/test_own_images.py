@@ -100,7 +100,7 @@ def test_one_class_spelt_two_ways(tmp_path):
     assert load(tmp_path / "set").class_names == ("Cat", "café")
     samples.write_folder(tmp_path / "set" / "test", ["cat"], seed=2)
     with pytest.raises(UserError, match="'Cat' and 'cat'"):
-        load(tmp_path / "set")
+        load(tmp_path / "set", merge_spellings=False)
 
 
 def test_target_classes_go_by_name_and_numbered_folders_by_their_number(tmp_path):

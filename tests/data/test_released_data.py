@@ -24,9 +24,11 @@ RELEASED = {
     "pairs": ("c827dff096", "33c26dc19c", "f7546afec4"),
     "arrays": ("62f7e72e4f", "ef77028011", "580998440c"),
 }
+# The rules that a run of that release is stored without.
+AS_STORED = dict.fromkeys(("skip_masks", "merge_spellings", "folder_splits", "grouping"), False)
 
 
-def identity(case):
+def identity(case, **fields):
     """Of data that is written into the working folder."""
     files = [f"set/{s}/{n % 4}/{n}.png" for s in ("train", "Test") for n in range(24)]
     photos = [f"people/{name}/{name}_000{n}.png" for name in "AB" for n in (1, 2)]
@@ -36,7 +38,7 @@ def identity(case):
     )
     Path("pairs.txt").write_text("A 1 2\nB 1 2\nA 1 B 1\nA 2 B 2\n")
     arrays = samples.arrays() if case == "arrays" else None
-    dataset = load_dataset(samples.data_config(**CASES[case]), arrays)
+    dataset = load_dataset(samples.data_config(**CASES[case], **fields), arrays)
     hashes = hashlib.sha256(hashes_of(dataset.train.images).tobytes()).hexdigest()
     return dataset.digest[:10], dataset.lineage.fingerprint[:10], hashes[:10]
 
@@ -44,4 +46,11 @@ def identity(case):
 @pytest.mark.parametrize("case", CASES)
 def test_unchanged_data_keeps_its_identity(tmp_path, monkeypatch, case):
     monkeypatch.chdir(tmp_path)
-    assert identity(case) == RELEASED[case]
+    assert identity(case, **AS_STORED) == RELEASED[case]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_only_data_that_is_now_read_otherwise_has_another_fingerprint(tmp_path, monkeypatch, case):
+    monkeypatch.chdir(tmp_path)
+    # The table lists the folders train and Test, which were pooled.
+    assert (identity(case)[1] == RELEASED[case][1]) == (case != "table")

@@ -169,9 +169,9 @@ def test_a_field_that_does_not_fit_is_refused(folder, fields, message):
         load(folder, "id,label", "é{n},{name}", **fields)
 
 
-def test_splits_that_only_the_paths_show_get_a_warning(tmp_path, caplog):
+def test_splits_that_are_pooled_get_a_warning(tmp_path, caplog):
     write_images(tmp_path, [f"{'train' if n < 9 else 'test'}/{n}.png" for n in range(COUNT)])
-    load(tmp_path, "path,label", "{split}/{n}.png,{name}")
+    load(tmp_path, "path,label", "{split}/{n}.png,{name}", folder_splits=False)
     assert "test, train are pooled" in caplog.text
 
 

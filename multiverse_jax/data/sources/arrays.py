@@ -177,6 +177,8 @@ def content_of(images: Sequence[AnyImage] | np.ndarray) -> Iterator[bytes]:
         if isinstance(image, Image.Image):
             tags = getattr(image, "tag_v2", image.getexif())
             yield repr((image.mode, image.size, dict(tags))).encode() + image.tobytes()
+            if profile := image.info.get("icc_profile"):
+                yield profile + repr((image.getpalette(), image.info.get("transparency"))).encode()
         elif isinstance(image, np.ndarray):
             yield repr(image.shape).encode() + image.tobytes()
         else:
@@ -188,8 +190,8 @@ def _one_image(item: Any, name: str) -> AnyImage:
         return item
     if isinstance(item, Image.Image):
         with opened(item):
-            if item.mode.startswith("I"):
-                # Its 16 bits are scaled once the range is known.
+            if item.mode.startswith("I") or item.info.get("icc_profile"):
+                # Its 16 bits are scaled, and its colours converted, once the settings are known.
                 item.load()
                 return item
             image = upright(item)

@@ -17,9 +17,15 @@ from multiverse_jax.data.sources.named_files import (
     composed,
     files_source,
     missing_label_doubts,
+    spelt_alike,
 )
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source, split_in, words_of
-from multiverse_jax.data.sources.tables import tables_source, understand
+from multiverse_jax.data.sources.tables import (
+    grouped_by_tables,
+    tables_source,
+    understand,
+    uppermost,
+)
 from multiverse_jax.data.sources.tables.cells import NoLabelsError
 from multiverse_jax.errors import UserError, listed, printable
 
@@ -27,8 +33,6 @@ from multiverse_jax.errors import UserError, listed, printable
 _KINDS_OF_FILE = frozenset({"images", "imgs", "img", "jpeg", "jpegimages", "jpg", "masks"})
 _TABLE_SUFFIXES = (".csv", ".tsv", "metadata.jsonl")
 _REMEDY = "Put the images in a folder for each class, or give a table of their labels."
-# Some sets have a table for every image.
-_TABLES_TRIED = 10
 # Predictions and noisy labels agree with the folders more than this, and unrelated groups less.
 _AGREEMENT = 2 / 3
 
@@ -140,6 +144,8 @@ def folder_source(given: Path, hints: Hints, root: Path) -> Source:
         _refuse_rival_tables([entry for entry in entries if entry.split == "train"], tables, given)
     logger.info("Reading %s: %s.", printable(str(given)), printable(reading))
     _warn_of_other_depths(classes, hints)
+    entries = spelt_alike(entries, given) if hints.merge_spellings else entries
+    entries, used = grouped_by_tables(entries, list(map(Path, tables)), given, hints)
     source = files_source(entries, given, root)
     for finding in missing_label_doubts(source.listing.class_names, given):
         logger.warning("%s.", finding)
@@ -147,7 +153,9 @@ def folder_source(given: Path, hints: Hints, root: Path) -> Source:
     unused = [path for path in _unused(whole, source) if path not in masks]
     left_out[f"in no class folder{' of a split' if splits else ''}"] = unused
     left_out["without images"] = _empty_folders([top, *splits.values()], left_out)
-    left_out["the folders give the classes (to use a table, give it as the path)"] = tables
+    left_out["the folders give the classes (to use a table, give it as the path)"] = [
+        table for table in tables if Path(table) not in used
+    ]
     left_out.warn()
     return source
 
@@ -331,7 +339,7 @@ def _refuse_rival_tables(training: Sequence[Entry], tables: Sequence[str], top: 
         re.fullmatch(r"[0-9a-f]{1,2}", name) for name in names
     )
     rivals = [t for t in map(Path, tables) if numbered or split_in(t.stem) == "train"]
-    for table in sorted(rivals, key=lambda table: len(table.parts))[:_TABLES_TRIED]:
+    for table in uppermost(rivals):
         try:
             reading = understand(table, top, None, Hints())
         except UserError:

@@ -12,7 +12,7 @@ from multiverse_jax.data.sources.arrays import arrays_source, npz_source
 from multiverse_jax.data.sources.cifar import ARCHIVES, find_cifar
 from multiverse_jax.data.sources.digits import digits_source
 from multiverse_jax.data.sources.folders import folder_source, has_split_folders
-from multiverse_jax.data.sources.source import HINT_FIELDS, Hints, Source
+from multiverse_jax.data.sources.source import READING_FIELDS, Hints, Source
 from multiverse_jax.data.sources.svhn import find_svhn, svhn_files, svhn_source
 from multiverse_jax.data.sources.tables import TABLE_SUFFIXES, table_source
 from multiverse_jax.data.sources.tfds import TFDS_NAMES, find_prepared, prepare
@@ -23,7 +23,8 @@ from multiverse_jax.storage import AnyPath, user_path
 def locate_training_data(config: ConfigDict) -> Source:
     """The data that `config.name` and `config.path` stand for, downloaded if it has to be."""
     source = _training_source(config, cache_root(config.cache_dir))
-    if source.kind != "files" and _hints(config, binding=True) != Hints():
+    hints = _hints(config, binding=True)
+    if source.kind != "files" and (hints.for_tables or hints.for_folders or hints.group_column):
         raise UserError(
             f"The config says how to read a folder or a table, and {source.name} is neither. "
             "Remove the fields for columns, image_folder, class_depth and full_class_names."
@@ -127,7 +128,7 @@ def _find_npz(path: Path, root: Path) -> Source | None:
 
 
 def _hints(config: ConfigDict, binding: bool) -> Hints:
-    return Hints(**{name: config[name] for name in HINT_FIELDS}, binding=binding)
+    return Hints(**{name: config[name] for name in READING_FIELDS}, binding=binding)
 
 
 def _existing(given: AnyPath) -> Path:

@@ -93,6 +93,11 @@ class Hints:
     image_folder: str = ""
     class_depth: int = 0
     full_class_names: bool = False
+    skip_masks: bool = False
+    merge_spellings: bool = False
+    folder_splits: bool = False
+    grouping: bool = False
+    group_column: str = ""
     binding: bool = True
 
     @property
@@ -105,7 +110,9 @@ class Hints:
 
 
 # The fields of a config's `data` section that `Hints` holds.
-HINT_FIELDS = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
+READING_FIELDS = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
+# Those that matter also where nothing is trained.
+HINT_FIELDS = [name for name in READING_FIELDS if name not in ("grouping", "group_column")]
 
 
 def words_of(name: str) -> list[str]:

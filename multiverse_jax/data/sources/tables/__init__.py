@@ -1,17 +1,19 @@
 """Tables of paths and labels: one that is given, or those in a folder.
 
-`cells` parses a table, `columns` says what its columns mean, and `files` finds its images.
+`cells` parses a table, `columns` and `groups` say what it means, and `files` finds its images.
 """
 
 import collections
+import contextlib
 import dataclasses
+import itertools
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from multiverse_jax.data.image_files import has_image_suffix
-from multiverse_jax.data.sources.named_files import Entry, doubts_about, files_source
+from multiverse_jax.data.sources.named_files import Entry, doubts_about, files_source, spelt_alike
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source, split_in
 from multiverse_jax.data.sources.tables.cells import (
     HEADINGS,
@@ -21,12 +23,15 @@ from multiverse_jax.data.sources.tables.cells import (
     names_of,
     read_table,
 )
-from multiverse_jax.data.sources.tables.columns import labels_in, roles_of, splits_in
+from multiverse_jax.data.sources.tables.columns import labels_in, path_column, roles_of, splits_in
 from multiverse_jax.data.sources.tables.files import FileFinder
+from multiverse_jax.data.sources.tables.groups import group_columns, names_in
 from multiverse_jax.errors import UserError, listed, printable
 from multiverse_jax.storage import user_path
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
+# Some sets have a table for every image.
+_TABLES_TRIED = 10
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +41,10 @@ class Reading:
     """How one table was understood.
 
     Attributes:
-        roles: The columns of the path, the label and the split.
+        roles: The columns of the path, the label, the split and the group.
         split: The split that the table is named for, if any.
         starts: The folders in which its paths start.
+        split_folders: The folders that give the splits, if no column does.
     """
 
     table: Table
@@ -46,6 +52,12 @@ class Reading:
     split: str | None
     entries: list[Entry]
     starts: list[str]
+    split_folders: Sequence[str] = ()
+
+    @property
+    def unused(self) -> list[Column]:
+        used = {column for own in self.roles.values() for column in own}
+        return [c for c in self.table.columns if c not in used and any(c.cells)]
 
     @property
     def label_heading(self) -> str:
@@ -55,13 +67,14 @@ class Reading:
 
     def tell(self) -> None:
         """Logs the reading and what it leaves out, as a warning where that may be splits."""
-        table, has_splits = self.table, bool(self.roles["split"])
+        table, has_splits = self.table, bool(self.roles["split"] or self.split_folders)
         found = [f"the {role}s are in {names_of(own)}" for role, own in self.roles.items() if own]
+        if self.split_folders:
+            found.append(f"the splits are the folders {listed(self.split_folders)}")
         found += [f"it gives the {self.split} split"] if self.split and not has_splits else []
         reading = f"{', '.join(found)}, and the images are in {listed(self.starts, 2)}"
         logger.info("Reading %s: %s.", printable(str(table.path)), reading)
-        used = {column for own in self.roles.values() for column in own}
-        if unused := [c for c in table.columns if c not in used and any(c.cells)]:
+        if unused := self.unused:
             lost = not has_splits and any(column.key in HEADINGS["split"] for column in unused)
             (logger.warning if lost else logger.info)("Columns left out: %s.", names_of(unused))
         if table.rows_above:
@@ -79,12 +92,12 @@ class Reading:
 def table_source(table: Path, hints: Hints, root: Path) -> Source:
     _refuse_folder_hints(table, hints)
     reading = understand(table, table.parent, None, hints)
-    reading.tell()
+    source = _source([reading], table, hints, root)
     named = {entry.file for entry in reading.entries}
     beside = (str(f) for folder in _folders_of(reading.entries) for f in Path(folder).glob("[!.]*"))
     if others := sorted(file for file in beside if has_image_suffix(file) and file not in named):
         logger.info("Left out, as the table does not list them: %s.", listed(others, 2))
-    return _source(reading.entries, table, root)
+    return source
 
 
 def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path) -> Source:
@@ -103,7 +116,6 @@ def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path
         except NoLabelsError as error:
             reasons.append(str(error))
             continue
-        reading.tell()
         if (first := readings.setdefault(reading.split or "train", reading).table.path) != table:
             raise UserError(f"Both {first} and {table} label the images. Give one as the path.")
         # A test table without the training table's column has no labels, whatever else it has.
@@ -115,10 +127,53 @@ def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path
         )
     for reason in reasons:
         logger.warning("Left out a table. %s", reason)
-    entries = [entry for reading in readings.values() for entry in reading.entries]
     # A lone table is the same data whether it or its folder is given.
     only, *others = readings.values()
-    return _source(entries, folder if others else only.table.path, root)
+    return _source([only, *others], folder if others else only.table.path, hints, root)
+
+
+def grouped_by_tables(
+    entries: Sequence[Entry], tables: Sequence[Path], top: Path, hints: Hints
+) -> tuple[Sequence[Entry], list[Path]]:
+    """The images of class folders, with the groups that tables give them, and those tables."""
+    if not tables or not (hints.grouping or hints.group_column):
+        return _ungrouped(entries, top, hints), []
+    labels = {os.path.normpath(entry.file): entry.label for entry in entries}
+    finders = {base: FileFinder(base) for base in (top, *(t.parent for t in uppermost(tables)))}
+    groups: dict[str, str] = {}
+    used = []
+    for path in uppermost(tables):
+        # A table that lists no images, or lacks the column, is about something else.
+        for base in dict.fromkeys((path.parent, top)):
+            with contextlib.suppress(UserError):
+                table = read_table(path, finders[base])
+                (paths,) = path_column(table, finders[base], hints)
+                files, _ = finders[base].files(
+                    paths.cells, [split_in(path.stem)] * len(paths.cells)
+                )
+                free = [column for column in table.columns if column is not paths]
+                (column,) = group_columns([table], free, [labels.get(f, "") for f in files], hints)
+                if column and not labels.keys().isdisjoint(files):
+                    logger.info("The groups are in %s of %s.", column, printable(str(path)))
+                    groups |= zip(files, names_in(table, column), strict=True)
+                    used.append(path)
+                break
+    if not used:
+        return _ungrouped(entries, top, hints), []
+    return [e._replace(group=groups.get(os.path.normpath(e.file), "")) for e in entries], used
+
+
+def _ungrouped(entries: Sequence[Entry], top: Path, hints: Hints) -> Sequence[Entry]:
+    if hints.group_column and hints.binding:
+        raise UserError(
+            f"data.group_column is {hints.group_column!r}, but no table in {top} lists its images "
+            "with such a column. Add one, or find groups in the paths with data.group_pattern."
+        )
+    return entries
+
+
+def uppermost(tables: Sequence[Path]) -> list[Path]:
+    return sorted(tables, key=lambda table: len(table.parts))[:_TABLES_TRIED]
 
 
 def understand(path: Path, top: Path, split: str | None, hints: Hints) -> Reading:
@@ -159,19 +214,65 @@ def _read(path: Path, finder: FileFinder, split: str | None, hints: Hints) -> Re
     return Reading(table, roles, split, list(map(Entry, splits, labels, files)), starts)
 
 
-def _source(entries: Sequence[Entry], name: Path, root: Path) -> Source:
+def _with_folder_splits(reading: Reading) -> Reading:
+    """With the splits that its images' folders are named for, if these are not just classes."""
+    folders = list(_folders_of(reading.entries))
+    by_depth = zip(*(Path(folder).parts for folder in folders), strict=False)
+    shared = sum(1 for _ in itertools.takewhile(lambda names: len(set(names)) == 1, by_depth))
+    # In train/train/1.jpg one level is the split, and the other a class of vehicles.
+    levels: dict[int, dict[str, str]] = collections.defaultdict(dict)
+    for folder in folders:
+        for depth, name in enumerate(Path(folder).parts[shared:]):
+            if split_in(name):
+                levels[depth][folder] = name
+    names = max((levels[depth] for depth in sorted(levels)), key=len, default={})
+    splits = {folder: str(split_in(name)) for folder, name in names.items()}
+    entries = [
+        entry._replace(split=splits.get(entry.file.rpartition(os.sep)[0], "train"))
+        for entry in reading.entries
+    ]
+    divides_a_class = len({entry[:2] for entry in entries}) > len({e.label for e in entries})
+    if "train" not in splits.values() or not divides_a_class:
+        return reading
+    return dataclasses.replace(reading, entries=entries, split_folders=sorted(set(names.values())))
+
+
+def _with_groups(readings: Sequence[Reading], hints: Hints) -> list[Reading]:
+    labels = [entry.label for reading in readings for entry in reading.entries]
+    columns = group_columns([r.table for r in readings], readings[0].unused, labels, hints)
+
+    def grouped(reading: Reading, column: Column) -> Reading:
+        names = names_in(reading.table, column)
+        entries = [Entry(*e[:3], name) for e, name in zip(reading.entries, names, strict=True)]
+        roles = reading.roles | {"group": [column]}
+        return dataclasses.replace(reading, roles=roles, entries=entries)
+
+    return [grouped(r, c) if c else r for r, c in zip(readings, columns, strict=True)]
+
+
+def _source(readings: Sequence[Reading], name: Path, hints: Hints, root: Path) -> Source:
+    first, *others = readings
+    splits_told = others or first.roles["split"] or hints.split_column.lower() == "none"
+    if hints.folder_splits and not splits_told:
+        readings = [_with_folder_splits(first)]
+    entries = []
+    for reading in _with_groups(readings, hints):
+        reading.tell()
+        entries += reading.entries
+    entries = spelt_alike(entries, name) if hints.merge_spellings else entries
     _refuse_several_labels(entries, name)
     for doubt in doubts_about({entry.label for entry in entries}, name):
         logger.warning("%s.", doubt)
     # In a folder's order, so that sorting the table changes nothing.
-    ordered = sorted(set(entries), key=lambda entry: (entry.split, Path(entry.file)))
+    distinct = {entry[:3]: entry for entry in sorted(entries)}.values()
+    ordered = sorted(distinct, key=lambda entry: (entry.split, Path(entry.file)))
     return files_source(ordered, name, root)
 
 
 def _refuse_several_labels(entries: Sequence[Entry], name: Path) -> None:
     """As tables of boxes or captions give. A few are slips, which get the warning of duplicates."""
     labels = collections.defaultdict(set)
-    for _, label, file in entries:
+    for _, label, file, _ in entries:
         labels[file].add(label)
     several = [file for file, own in labels.items() if len(own) > 1]
     if len(several) > max(1, len(labels) / 10):

@@ -1,6 +1,7 @@
 """Which columns of a table give the paths, the labels and the splits, and what they say."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,17 +33,18 @@ def roles_of(
 
     A table of `held_out` images need not have the column that divides the training table.
     """
-    path = _given(table, "path", hints) or _path_column(table, finder)
+    path = path_column(table, finder, hints)
     free = _without(table.columns, path)
     no_split = hints.split_column.lower() == "none"
     absent = held_out and all(column.key != key_of(hints.split_column) for column in table.columns)
-    split = [] if no_split or absent else _given(table, "split", hints)
-    label = _given(table, "label", hints) or _evident_labels(table, _without(free, split))
+    split = [] if no_split or absent else given_column(table, "split", hints)
+    label = given_column(table, "label", hints) or _evident_labels(table, _without(free, split))
     # A lone column has the labels, even if one of its classes is "train".
     if not split and not no_split and len(free) > 1:
         split = _split_columns(table, _without(free, label))
     if len(label) != 1:
-        label = _grouping_labels(table, _without(free, label + split), label, hints)
+        group = given_column(table, "group", dataclasses.replace(hints, binding=False))
+        label = _grouping_labels(table, _without(free, label + split + group), label, hints)
     return {"path": path, "label": label, "split": split}
 
 
@@ -99,7 +101,7 @@ def splits_in(table: Table, columns: Sequence[Column]) -> list[str]:
     return splits
 
 
-def _given(table: Table, role: str, hints: Hints) -> list[Column]:
+def given_column(table: Table, role: str, hints: Hints) -> list[Column]:
     """The column that the config gives for `role`, by its heading or its number."""
     if not (wanted := getattr(hints, f"{role}_column")):
         return []
@@ -116,8 +118,10 @@ def _given(table: Table, role: str, hints: Hints) -> list[Column]:
     return _at_most_one(table, role, found)
 
 
-def _path_column(table: Table, finder: FileFinder) -> list[Column]:
-    """The column whose cells name files."""
+def path_column(table: Table, finder: FileFinder, hints: Hints) -> list[Column]:
+    """The config's, or else the one whose cells name files."""
+    if given := given_column(table, "path", hints):
+        return given
     for columns in (_headed("path", table.columns), table.columns):
         for names_file in (finder.is_literal, finder.matches):
             # Different cells are counted, since the labels 0 and 1 also fit 0.jpg and 1.jpg.
