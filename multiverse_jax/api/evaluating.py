@@ -12,6 +12,7 @@ from multiverse_jax.data.dataset import Split
 from multiverse_jax.data.loading import load_held_out, load_labelled, load_target
 from multiverse_jax.data.target import refuse_overlap
 from multiverse_jax.errors import UserError
+from multiverse_jax.evaluation.intervals import interval
 from multiverse_jax.evaluation.verification import cosine_scores
 from multiverse_jax.inference import scoring
 from multiverse_jax.inference.model import CopyRule, Images, Model, depth_of
@@ -32,7 +33,9 @@ def evaluate(model: AnyModel, data: Data | None = None, copies: CopyRule = "weig
     """Measures a model's error.
 
     The result has `error`, `loss`, the number of `examples`, and their `split`: the test split, if
-    there is one. Images that the model has learnt are not scored, and `left_out` counts them.
+    there is one. Related images form `groups`, and are worth `effective_examples` unrelated ones,
+    from which comes the error's 95% `interval`. Images that the model has learnt are not scored,
+    and `left_out` counts them.
 
     Args:
         model: A `Model`, a run folder, a model file or a zoo name.
@@ -41,9 +44,10 @@ def evaluate(model: AnyModel, data: Data | None = None, copies: CopyRule = "weig
     """
     model = as_model(model)
     name, split, left_out = labelled_images(model, data)
-    scores = scoring.score(model, split, copies)
+    scores, sizes = scoring.score(model, split, copies), scoring.sizes_of(split)
+    ends = list(interval(scores.error, sizes["effective_examples"]))
     return Figures(
-        error=scores.error, loss=scores.loss, examples=len(split), split=name, left_out=left_out
+        error=scores.error, interval=ends, loss=scores.loss, **sizes, split=name, left_out=left_out
     )
 
 

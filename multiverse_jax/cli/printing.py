@@ -71,10 +71,16 @@ def _train(model: Any, given: Given) -> Shown:
 
 
 def _evaluate(figures: Any, _: Given) -> Shown:
+    from multiverse_jax.reporting.summary import error_text
+
     split = figures["split"]
     title = "Error over all" if split == "all" else f"{split.capitalize()} error"
-    error = "{error:.2%} of {examples:,} images".format_map(figures)
-    return figures, text_table([(title, error), ("Loss", f"{figures['loss']:.4f}")])
+    rows = [(title, error_text(figures["error"], figures)), ("Loss", f"{figures['loss']:.4f}")]
+    if count := figures["left_out"]:
+        rows.append(
+            ("Left out", f"{count:,} image(s) that the model has learnt, or their relatives")
+        )
+    return figures, text_table(rows)
 
 
 def _depth(errors: Any, given: Given) -> Shown:

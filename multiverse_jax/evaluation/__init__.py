@@ -8,6 +8,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "arrays",
         "complexity",
         "few_shot",
+        "intervals",
         "joint_bayesian",
         "pairs",
         "rademacher",

@@ -13,6 +13,7 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.arrays import unit_rows
 from multiverse_jax.evaluation.complexity import bound_from_kernels
 from multiverse_jax.evaluation.few_shot import few_shot_accuracy, identification_rate
+from multiverse_jax.evaluation.intervals import effective_size
 from multiverse_jax.evaluation.joint_bayesian import JointBayesian
 from multiverse_jax.evaluation.pairs import draw_pairs
 from multiverse_jax.evaluation.retrieval import neighbours, retrieval
@@ -92,6 +93,22 @@ def score(
 
 def _likeliest(log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return log_p.argmax(axis=1), np.exp(log_p.max(axis=1))
+
+
+def groups_of(split: Split) -> np.ndarray:
+    return np.arange(len(split)) if split.groups is None else split.groups
+
+
+def sizes_of(split: Split | None) -> dict[str, Any]:
+    """The images, their groups, and how many unrelated images they are worth."""
+    if not split:
+        return {"examples": 0, "groups": 0, "effective_examples": 0.0}
+    groups = groups_of(split)
+    return {
+        "examples": len(split),
+        "groups": len(np.unique(groups)),
+        "effective_examples": effective_size(groups),
+    }
 
 
 def compare_paths(model: Model, split: Split) -> tuple[float, list[float]]:
@@ -213,7 +230,7 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
     scored = {"train": train, "validation": validation, "test": test}
     for name, scores in scored.items():
         figures[f"{name}_error"] = scores.error if scores else None
-        figures[f"{name}_examples"] = len(scores.labels) if scores else 0
+        figures |= {f"{name}_{key}": n for key, n in sizes_of(getattr(dataset, name)).items()}
     if warning := validation_warning(figures):
         logger.warning("%s", warning)
     if _theorem_3_applies(model) and (kernels := kernels_in_order(model.classifier, model.params)):
@@ -240,10 +257,12 @@ def assess(model: Model, dataset: Dataset) -> tuple[Figures, Arrays]:
 
 def validation_warning(figures: Mapping[str, Any]) -> str:
     """Empty, unless the validation images are too few to tell good weights from lucky ones."""
-    if not 0 < (count := figures.get("validation_examples") or 0) < _FEW_VALIDATION_IMAGES:
+    images = figures.get("validation_examples") or 0
+    if not 0 < (groups := figures.get("validation_groups", images)) < _FEW_VALIDATION_IMAGES:
         return ""
+    few = "validation image(s)" if groups == images else "group(s) of related validation images"
     return (
-        f"The weights were chosen on only {count} validation image(s), so luck had a large part, "
+        f"The weights were chosen on only {groups} {few}, so luck had a large part, "
         "and the validation error flatters them. Add images, or raise data.validation_fraction."
     )
 
@@ -261,6 +280,7 @@ def _predictions(scores: Scores, split: Split) -> Arrays:
         "labels": scores.labels,
         "predictions": scores.predictions,
         "confidences": scores.confidences,
+        "groups": groups_of(split),
         "mistake_rows": worst,
         "mistake_images": np.asarray(split.images[worst]),
     }

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from multiverse_jax.errors import printable
+from multiverse_jax.evaluation.intervals import effective_size, interval
 from multiverse_jax.reporting import figures, galleries
 from multiverse_jax.reporting.lettering import ClassLabels
 from multiverse_jax.reporting.page import MISSING, Arrays, Picture, Result, Section, Table
-from multiverse_jax.reporting.summary import SPLITS, interval, interval_text
+from multiverse_jax.reporting.summary import SPLITS, interval_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +28,7 @@ _TABLE_ROWS = 6
 _SIZE = (figures.PANEL[0], 4.8)
 
 _MOST_CLASSES = 100
-_MOST_GROUPS, _IMAGES_A_GROUP = 10, 20
+_MOST_BINS, _IMAGES_A_BIN = 10, 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -231,6 +232,11 @@ def _count_text(count: int) -> str:
     return str(count) if count < 10_000 else f"{count / 1000:.0f}k"
 
 
+def _worth(arrays: Arrays, rows: np.ndarray) -> float:
+    """How many unrelated images these rows are worth."""
+    return effective_size(arrays["groups"][rows]) if "groups" in arrays else len(rows)
+
+
 def classes_section(arrays: Arrays, names: Sequence[str], split: str) -> Section:
     from sklearn.metrics import precision_recall_fscore_support
 
@@ -245,12 +251,17 @@ def classes_section(arrays: Arrays, names: Sequence[str], split: str) -> Section
             average=None,
             zero_division=np.nan,
         )
+
+    def error_interval(i: int) -> str:
+        members = np.flatnonzero(arrays["labels"] == present[i])
+        return interval_text(1 - recall[i], _worth(arrays, members)) if sizes[i] else MISSING
+
     rows = [
         (
             names[present[i]],
             f"{int(sizes[i]):,}",
             *(MISSING if np.isnan(x) else f"{x:.1%}" for x in (precision[i], recall[i], f1[i])),
-            interval_text(1 - recall[i], int(sizes[i])) if sizes[i] else MISSING,
+            error_interval(i),
         )
         for i in np.argsort(f1, kind="stable")[:_MOST_CLASSES]
     ]
@@ -266,10 +277,10 @@ def classes_section(arrays: Arrays, names: Sequence[str], split: str) -> Section
 
 def reliability_section(arrays: Arrays, result: Result, split: str) -> Section:
     sure, right = arrays["confidences"], arrays["labels"] == arrays["predictions"]
-    count = np.clip(len(sure) // _IMAGES_A_GROUP, 1, _MOST_GROUPS)
-    groups = np.array_split(np.argsort(sure, kind="stable"), count)
-    said, was = (np.array([values[rows].mean() for rows in groups]) for values in (sure, right))
-    low, high = np.array([interval(right[rows].mean(), len(rows)) for rows in groups]).T
+    count = np.clip(len(sure) // _IMAGES_A_BIN, 1, _MOST_BINS)
+    bins = np.array_split(np.argsort(sure, kind="stable"), count)
+    said, was = (np.array([values[rows].mean() for rows in bins]) for values in (sure, right))
+    low, high = np.array([interval(right[rows].mean(), _worth(arrays, rows)) for rows in bins]).T
 
     figure, axes = figures.new_figure("Probability given to the answer", "Share that is right")
     axes.plot((0, 1), (0, 1), label="Calibrated", **figures.GUIDE)
@@ -290,7 +301,7 @@ def reliability_section(arrays: Arrays, result: Result, split: str) -> Section:
             f" It was calibrated on the validation images, to a temperature of {temperature:.3g}."
         )
     caption = (
-        f"Each point is about {len(groups[-1]):,} images of which the model was similarly sure, "
+        f"Each point is about {len(bins[-1]):,} images of which the model was similarly sure, "
         "with a 95% interval. Below the dotted line, the model is too sure."
     )
     return Section("Reliability", text, pictures=[Picture("reliability", figure, caption)])

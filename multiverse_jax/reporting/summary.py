@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import fields_of, flatten, without_paths
+from multiverse_jax.evaluation.intervals import interval
 from multiverse_jax.reporting.page import Result, Table
 
 SPLITS = {"train": "Training", "validation": "Validation", "test": "Test"}
@@ -52,7 +53,7 @@ _FEW_IMAGES = 10_000
 
 def headline_table(result: Result) -> Table:
     errors = {
-        f"{whose}{split}_error_text": error_text(error, result[f"{split}_examples"])
+        f"{whose}{split}_error_text": error_text(error, sizes_in(result, split))
         for whose in ("", "teacher_")
         for split in SPLITS
         if (error := result.get(f"{whose}{split}_error")) is not None
@@ -97,24 +98,26 @@ def _table(rows: Mapping[str, str], result: Result, prefix: str = "") -> Table:
     return Table((), [(title, rows[title].format_map(known)) for title in shown])
 
 
-def interval(share: float, images: int) -> tuple[float, float]:
-    """Wilson's 95% interval, which stays honest at 0% and for few images."""
-    from scipy.stats import binomtest
-
-    low, high = binomtest(round(share * images), images).proportion_ci(method="wilson")
-    return float(low), float(high)
+def interval_text(share: float, size: float) -> str:
+    return "{:.1%} to {:.1%}".format(*interval(share, size))
 
 
-def interval_text(share: float, images: int) -> str:
-    return "{:.1%} to {:.1%}".format(*interval(share, images))
+def sizes_in(result: Result, split: str) -> dict[str, Any]:
+    """A split's counts, as `evaluate` names them. Without groups, each image is its own."""
+    images = result[f"{split}_examples"]
+    keys = "examples", "groups", "effective_examples"
+    return {key: result.get(f"{split}_{key}", images) for key in keys}
 
 
-def error_text(error: float, images: int) -> str:
+def error_text(error: float, sizes: Mapping[str, Any]) -> str:
     """
-    >>> error_text(0.0, 12)
-    '0.00% of 12 images (95% interval: 0.0% to 24.2%)'
+    >>> error_text(0.0, {"examples": 60, "groups": 12, "effective_examples": 12.0})
+    '0.00% of 60 images in 12 groups (95% interval: 0.0% to 24.2%)'
     """
-    return f"{error:.2%} of {images:,} images (95% interval: {interval_text(error, images)})"
+    images, groups = sizes["examples"], sizes["groups"]
+    counted = f"{images:,} images" + f" in {groups:,} group{'s' * (groups > 1)}" * (groups < images)
+    ends = interval_text(error, sizes["effective_examples"])
+    return f"{error:.2%} of {counted} (95% interval: {ends})"
 
 
 def advice(config: ConfigDict, result: Result) -> str:
@@ -123,7 +126,7 @@ def advice(config: ConfigDict, result: Result) -> str:
     if config.data.name != "custom" or train is None or validation is None:
         return ""
     # Of a few validation images, only what their interval leaves beyond doubt counts.
-    least, _ = interval(validation, result["validation_examples"])
+    least, _ = interval(validation, sizes_in(result, "validation")["effective_examples"])
     errors = f"The error is {train:.1%} on training images and {validation:.1%} on validation ones"
     # A frozen trunk takes no augmentation, and its size is not the user's to choose.
     frozen, unfreeze = config.finetune.freeze, "let the trunk learn too, as --config=photos does"

@@ -14,7 +14,7 @@ from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.inference.scoring import assess, validation_warning
 from multiverse_jax.reporting import galleries, mistakes
 from multiverse_jax.reporting.run_report import run_page
-from multiverse_jax.reporting.summary import headline_table, interval
+from multiverse_jax.reporting.summary import headline_table
 from tests.data.samples import data_config
 from tests.reporting.folders import copy_of
 from tests.tiny import tiny_arrays
@@ -101,13 +101,6 @@ def test_each_class_s_figures():
         ("b", "2", "33.3%", "50.0%", "40.0%"),
         ("a", "3", "100.0%", "66.7%", "80.0%"),
     ]
-
-
-@pytest.mark.parametrize(("wrong", "images"), [(0, 12), (7, 40), (3, 3)])
-def test_the_interval_holds_the_shares_within_1_96_deviations(wrong, images):
-    for end in interval(wrong / images, images):
-        deviation = np.sqrt(end * (1 - end) / images)
-        assert abs(wrong / images - end) == pytest.approx(1.959964 * deviation, abs=1e-6)
 
 
 def test_reliability_sets_sureness_against_being_right():
