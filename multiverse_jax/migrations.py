@@ -191,6 +191,21 @@ def model_header(header: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def enrolment(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Up to 0.2.0 a model knew five examples of a class at most, so those now stand for all."""
+    if "hashes" in arrays:
+        return dict(arrays)
+    labels = arrays["labels"]
+    sums = np.zeros((labels.max() + 1, arrays["examples"].shape[1]), np.float32)
+    np.add.at(sums, labels, arrays["examples"])
+    return {
+        **arrays,
+        "hashes": np.arange(len(labels), dtype=np.uint64),
+        "sum_lengths": np.linalg.norm(sums, axis=1),
+        "stranger_labels": np.full(len(arrays["strangers"]), -1),
+    }
+
+
 def train_hashes(evaluation_file: Path) -> np.ndarray:
     """Up to 0.2.0 a run folder recorded its training images, and its model file did not."""
     with (
