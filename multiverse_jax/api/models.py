@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.api.results import Figures
 from multiverse_jax.config import checked_config
+from multiverse_jax.config.schema import SCHEMA
 from multiverse_jax.data.sources.source import HINT_FIELDS
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.loading import open_model
@@ -19,6 +20,7 @@ from multiverse_jax.storage import AnyPath, read_json
 
 # A model, or the run folder, model file or zoo name of one.
 AnyModel = Model | AnyPath
+_TIDYING = "skip_masks", "merge_spellings", "folder_splits"
 
 
 def load(path: AnyModel, convolution: str = "auto", trunk: type | str | None = None) -> Model:
@@ -40,12 +42,12 @@ def as_model(model: AnyModel) -> Model:
 
 def reading_as(model: AnyModel, reading: Mapping[str, Any] | None) -> Model:
     """The model, with other values of the `data` fields that say how to read a folder or table."""
-    model = as_model(model)
-    if not reading:
-        return model
+    model, reading = as_model(model), reading or {}
     if unknown := [name for name in reading if name not in HINT_FIELDS]:
         raise UserError(f"The data fields here are {', '.join(HINT_FIELDS)}, not {unknown[0]}.")
-    return dataclasses.replace(model, config=checked_config(model.config, {"data": reading}))
+    # Other data gets today's care, whatever the model's own had.
+    data = {name: SCHEMA[f"data.{name}"].default for name in _TIDYING} | dict(reading)
+    return dataclasses.replace(model, config=checked_config(model.config, {"data": data}))
 
 
 def training_data(model: Model) -> ConfigDict:

@@ -1,18 +1,23 @@
 """What a run takes over from its starting model and its teacher, and so may not be scored on."""
 
+import contextlib
 import dataclasses
 
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.learnt import Learnt, hashes_of
+from multiverse_jax.data.sources.locate import locate
 from multiverse_jax.data.target import refuse_overlap, unlearnt_target
 from multiverse_jax.data.views import split_pictures
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import Model
 
 _FRACTIONS = "validation_fraction", "test_fraction"
-_GROUPING = "grouping", "group_column", "group_pattern"
+_FOR_OWN_IMAGES = (
+    *("grouping", "group_column", "group_pattern"),
+    *("skip_masks", "merge_spellings", "folder_splits"),
+)
 
 
 def inheriting(dataset: Dataset, model: Model, role: str, data: ConfigDict) -> Dataset:
@@ -65,13 +70,18 @@ def _without_learnt(
 
 def _refuse_other_splits(model: Model, role: str, dataset: Dataset, data: ConfigDict) -> None:
     """A model without a record, such as the zoo's, still knows its own data."""
-    if model.lineage.fingerprint != dataset.lineage.fingerprint:
+    theirs, fields = model.config.data, _FRACTIONS + _FOR_OWN_IMAGES * (data.name == "custom")
+    differing = [field for field in fields if theirs[field] != data[field]]
+    if not (differing and model.lineage.fingerprint):
         return
-    theirs = model.config.data
-    for field in (*_FRACTIONS, *(_GROUPING if data.name == "custom" else ())):
-        if theirs[field] != data[field]:
-            raise UserError(
-                f"The {role} was trained on this data with data.{field}={theirs[field]}, so it "
-                "may have learnt images that this run is scored on. "
-                f"Set --config.data.{field}={theirs[field]}."
-            )
+    fingerprints = {dataset.lineage.fingerprint}
+    if data.name == "custom" and data.path:
+        # The same files have another fingerprint if they are read otherwise.
+        with contextlib.suppress(UserError):
+            fingerprints.add(locate(data.path, theirs, training=True).fingerprint)
+    if model.lineage.fingerprint in fingerprints:
+        flags = " ".join(f"--config.data.{field}={theirs[field]}" for field in differing)
+        raise UserError(
+            f"The {role} was trained on other splits of this data, so it may have learnt images "
+            f"that this run is scored on. Train it again, or take its splits with {flags}."
+        )
