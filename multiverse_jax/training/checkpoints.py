@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 
 from multiverse_jax.errors import UserError
 from multiverse_jax.models.classifier import Variables
@@ -80,7 +81,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()  # Orbax fails late on a relative path.
-        self._orbax = _checkpointer()
+        self._orbax = _handler()
         self._writer = concurrent.futures.ThreadPoolExecutor(1, "checkpoint")
         self._saving: concurrent.futures.Future[None] | None = None
         self._last_good: Path | None = None
@@ -93,7 +94,7 @@ class Checkpoints:
             digest_file = path / _DIGEST_FILE
             if digest_file.is_file() and digest_file.read_bytes() == _digest(path):
                 self._last_good = path
-                return _unpack(self._orbax.restore(path), template, path)
+                return _unpack(self._orbax.restore(epath.Path(path)), template, path)
             logger.warning("Checkpoint %s is damaged, so the run falls back to before it.", path)
         return None
 
@@ -123,7 +124,9 @@ class Checkpoints:
             needed = sum(array.nbytes for array in arrays.values()) + _SPARE_BYTES
             if shutil.disk_usage(self._folder.parent).free < needed:
                 raise OSError(os.strerror(errno.ENOSPC))
-            self._orbax.save(partial, arrays)
+            partial.mkdir(parents=True)
+            self._orbax.save(epath.Path(partial), arrays)
+            _lift_only_store(partial)
             write_atomically(partial / _DIGEST_FILE, _digest(partial))
             _remove([path])  # A damaged checkpoint of this step.
             partial.rename(path)
@@ -137,13 +140,34 @@ class Checkpoints:
         self._last_good = path
 
 
-def _checkpointer() -> Any:
+def _handler() -> Any:
+    """Orbax's reader and writer of arrays, without the locks that mounted drives may lack."""
     import orbax.checkpoint as ocp
+    import tensorstore
 
-    # Only the primary host saves, so Orbax must not wait for the others.
-    alone = ocp.options.MultiprocessingOptions(active_processes={0})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    class WithLockFiles(ocp.type_handlers.NumpyHandler):
+        async def serialize(self, values: Any, infos: Any, args: Any = None) -> Any:
+            locking = {"file_io_locking": {"mode": "lockfile"}}
+            context = tensorstore.Context(locking, parent=infos[0].ts_context)
+            infos = [info.replace(ts_context=context) for info in infos]
+            return await super().serialize(values, infos, args)
+
+    return ocp.PyTreeCheckpointHandler(
+        # Only the primary host saves, so Orbax must not wait for the others.
+        multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
+        type_handler_registry=ocp.type_handlers.create_type_handler_registry(
+            (np.ndarray, WithLockFiles()),
+            (jax.Array, ocp.type_handlers.ArrayHandler()),  # Unused, but Orbax warns without it.
+        ),
+    )
+
+
+def _lift_only_store(folder: Path) -> None:
+    """Orbax would merge the stores of all hosts into the folder, under a lock. There is one."""
+    (store,) = folder.glob("ocdbt.process_*")
+    for part in list(store.iterdir()):
+        part.rename(folder / part.name)
+    store.rmdir()
 
 
 def _digest(folder: Path) -> bytes:

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 
 import chex
@@ -19,11 +20,31 @@ from tests.tiny import at_step, interrupt
 
 KILL_IN_THIRD_SAVE = """
 import os, signal, orbax.checkpoint as ocp
-finalize, calls = ocp.PyTreeCheckpointHandler.finalize, []
+save, calls = ocp.PyTreeCheckpointHandler.save, []
 def dying(*args):
-    calls.append(None)
-    os.kill(os.getpid(), signal.SIGKILL) if len(calls) == 3 else finalize(*args)
-ocp.PyTreeCheckpointHandler.finalize = dying
+    calls.append(save(*args))
+    if len(calls) == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+ocp.PyTreeCheckpointHandler.save = dying
+"""
+# Answers as a mounted drive does, also to the C++ code under Orbax.
+NO_LOCKS = """
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int flock(int file, int operation) { errno = ENOSYS; return -1; }
+int fcntl(int file, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  long argument = va_arg(rest, long);
+  va_end(rest);
+  if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
+      command == F_OFD_SETLKW) return flock(file, 0);
+  return syscall(SYS_fcntl, file, command, argument);
+}
+int fcntl64(int, int, ...) __attribute__((alias("fcntl")));
 """
 
 
@@ -70,6 +91,24 @@ def test_sigkill_in_the_middle_of_a_save(tiny_run, new_run, caplog):
     assert "Resuming from step 10" in caplog.text
     new_run.assert_same_as(tiny_run)
     assert new_run.checkpoints() == ["20", "24"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+def test_a_drive_without_locks(tiny_run, new_run, tmp_path, monkeypatch):
+    library = tmp_path / "no_locks.so"
+    build = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(build, input=NO_LOCKS.encode(), check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    new_run.start("--cpu-devices=2", prelude=KILL_IN_THIRD_SAVE).communicate(timeout=300)
+
+    _, log = (resumed := new_run.start("--cpu-devices=2")).communicate(timeout=300)
+
+    assert resumed.returncode == 0, log
+    assert "has no file locks" in log
+    assert "absl" not in log
+    assert "Resuming from step 10" in log
+    new_run.assert_same_as(tiny_run)
 
 
 def test_a_moved_folder_resumes_from_a_relative_path(tiny_run, stopped, monkeypatch, caplog):
