@@ -1,8 +1,6 @@
 """Opening whatever MODEL can stand for. Weights in timm's layout are read without PyTorch."""
 
-import contextlib
 import dataclasses
-import json
 import logging
 import os
 from pathlib import Path
@@ -23,7 +21,7 @@ from multiverse_jax.models.names import require_class
 from multiverse_jax.models.timm_layouts import LAYOUTS, Layout
 from multiverse_jax.rules import HUB_PREFIX
 from multiverse_jax.runs import RunFolder
-from multiverse_jax.storage import AnyPath, user_path
+from multiverse_jax.storage import AnyPath, read_json, user_path
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +70,16 @@ def in_folder(model: Model, folder: RunFolder) -> Model:
 
 
 def download(repository: str) -> Path:
-    """The weights of a repository on the Hugging Face hub, from its cache if they are there."""
+    """The weights of a repository on the Hugging Face hub, with their description beside them."""
+    if not (weights := _hub_file(repository, _WEIGHTS_FILE)):
+        raise UserError(f"{repository} has no {_WEIGHTS_FILE}. Name a repository that has one.")
+    # timm caches the weights alone. Their folder is named after their commit.
+    _hub_file(repository, _DESCRIPTION_FILE, revision=weights.parent.name)
+    return weights
+
+
+def _hub_file(repository: str, name: str, revision: str | None = None) -> Path | None:
+    """None if the repository has no such file. What the hub's cache knows needs no network."""
     remedy = f"Or give its {_WEIGHTS_FILE} as --config.finetune.model=FILE."
     try:
         import huggingface_hub.errors
@@ -81,17 +88,22 @@ def download(repository: str) -> Path:
             f"Downloading {repository} needs the pretrained extra "
             f"(pip install huggingface_hub). {remedy}"
         ) from None
+    errors = huggingface_hub.errors
     try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, _WEIGHTS_FILE)
-        if isinstance(cached, str):
-            return Path(cached)
-        logger.info("Downloading %s from the Hugging Face hub.", repository)
-        with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
-            huggingface_hub.hf_hub_download(repository, _DESCRIPTION_FILE)
-        return Path(huggingface_hub.hf_hub_download(repository, _WEIGHTS_FILE))
+        found = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
+        if found is None:
+            logger.info("Downloading %s of %s from the Hugging Face hub.", name, repository)
+            found = huggingface_hub.hf_hub_download(repository, name, revision=revision)
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
+        # One kind of "not found" only says that the hub could not be asked.
+        unasked = isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and not unasked:
+            return None
         reason = str(error).strip().partition("\n")[0]
-        raise UserError(f"Cannot download {repository}: {reason}\nTry again. {remedy}") from error
+        raise UserError(
+            f"Cannot download {name} of {repository}: {reason}\nTry again. {remedy}"
+        ) from error
+    return Path(found) if isinstance(found, str) else None
 
 
 def holds_pytorch_weights(path: Path) -> bool:
@@ -121,6 +133,12 @@ def read_pretrained(path: Path) -> Model:
             f"{path} holds {held}, which cannot be imported ({reason}). Give weights in timm's "
             f"layout of one of {', '.join(layout.title for layout in LAYOUTS)}."
         ) from error
+    if layout.architecture and not description:
+        logger.warning(
+            "%s has no %s of timm's beside it, so it gets ImageNet's usual size and statistics.",
+            path,
+            _DESCRIPTION_FILE,
+        )
     return Model(config, variables, tuple(map(str, range(classes))), preprocessing)
 
 
@@ -138,11 +156,9 @@ def without_top(model: Model) -> Model:
 
 def _description(path: Path) -> dict[str, Any]:
     """What timm wrote beside the weights. It is empty if they came alone."""
-    with contextlib.suppress(OSError, ValueError):
-        found = json.loads(path.with_name(_DESCRIPTION_FILE).read_bytes())
-        if isinstance(found, dict) and "architecture" in found:
-            return found
-    return {}
+    file = path.with_name(_DESCRIPTION_FILE)
+    found = read_json(file) if file.exists() else {}
+    return found if "architecture" in found else {}
 
 
 def _preprocessing(layout: Layout, description: dict[str, Any]) -> Preprocessing:

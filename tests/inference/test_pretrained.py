@@ -55,15 +55,13 @@ def windows(x, size, stride, fill):
     return sliding_window_view(padded, (size, size), axis=(2, 3))[:, :, ::stride, ::stride]
 
 
-def test_features_and_logits_match_numpy(tmp_path, monkeypatch):
+def test_features_and_logits_match_numpy(tmp_path):
     reference, x = Reference(), np.random.default_rng(1).normal(size=(2, 3, 40, 36))
     features = reference.features(x)
     logits = features @ reference.tensor("fc.weight", (5, 512)).T + reference.tensor("fc.bias", 5)
     safetensors.numpy.save_file(reference.tensors, tmp_path / "model.safetensors")
-    cached = {("someone/resnet18", "model.safetensors"): str(tmp_path / "model.safetensors")}
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *key: cached[key])
 
-    model = mv.load("hf:someone/resnet18", convolution="reference")
+    model = mv.load(tmp_path / "model.safetensors", convolution="reference")
     images = x.transpose(0, 2, 3, 1).astype("f4")
     both = model.classifier.apply
     found = jax.jit(lambda v: (both(v, images, method="embed"), both(v, images)))(model.variables)
@@ -78,10 +76,10 @@ def test_another_network_is_refused(tmp_path):
 
 
 def test_a_failed_download_and_a_missing_extra_name_the_remedy(monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise OSError("No route\nto host")
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
     with pytest.raises(mv.UserError, match=r"No route\n.*finetune.model=FILE"):
         mv.load("hf:someone/resnet18")
