@@ -37,6 +37,7 @@ def paddings(x):
     x = conv(conv(x, padding="CIRCULAR"), size=5, padding="REFLECT")
     x = conv(conv(x, padding="VALID"), size=2)
     x = conv(x, strides=2, padding=((2, 0), (1, 1)))
+    x = jnp.pad(x, [(0, 0), (2, 1), (0, 3), (0, 0)], mode="edge")
     return jnp.pad(x, [(0, 0), (1, 0), (0, 2), (0, 1)], constant_values=0.5)
 
 

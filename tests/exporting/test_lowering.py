@@ -6,6 +6,7 @@ import pytest
 
 import multiverse_jax as mv
 from multiverse_jax.exporting import onnx
+from multiverse_jax.exporting.c.layers import check_operators
 from multiverse_jax.exporting.graph import multiply_adds, ordered
 from multiverse_jax.exporting.lowering import lower
 from tests.exporting import networks
@@ -66,6 +67,16 @@ def test_a_scan_runs_in_its_own_direction(reverse):
 
     shifts = np.array([1, -2, 0.5], "f4")
     assert_exports(jax.checkpoint(lambda x: jax.lax.scan(step, x, shifts, reverse=reverse)[0]))
+
+
+@pytest.mark.parametrize("margin", [1, 3])
+def test_even_padding_by_the_edge_suits_plain_c_too(margin):
+    def network(x):
+        x = jnp.pad(conv(x), [(0, 0), (margin, margin), (margin, margin), (0, 0)], mode="edge")
+        return conv(x, padding="VALID")
+
+    assert_exports(network)
+    check_operators(graph_and_function(network)[0])
 
 
 def test_constants_may_be_unpacked_or_stretched_to_the_batch():

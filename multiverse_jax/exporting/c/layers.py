@@ -157,7 +157,7 @@ def _in_own_operators(graph: Graph) -> Graph:
 
 
 def _repeated_edges(node: Node, readers: Readers) -> Node | None:
-    """Whitening pads images so. It is a max pool of one pixel, whose padding does the same."""
+    """Padding by the edge, as whitening does, is a max pool of one pixel with its own padding."""
     if node.op != "concatenate" or len(node.shape) != 4 or (axis := node["axis"]) not in (1, 2):
         return None
     margin = len(node.inputs) // 2

@@ -164,7 +164,24 @@ def _split(shape: Shape, x: Node, *, axis: int, sizes: Sequence[int]) -> list[No
 
 def _concatenate(shape: Shape, *parts: Node, dimension: int) -> Node:
     _require(all(part.op != "constant" for part in parts), operand="a constant")
+
+    def pieces(part: Node) -> tuple[Node, ...]:
+        repeats = part.op == "concatenate" and len(set(part.inputs)) == 1
+        return part.inputs if repeats and part["axis"] == dimension else (part,)
+
+    parts = tuple(piece for part in parts for piece in pieces(part))
     return parts[0] if len(parts) == 1 else Node("concatenate", parts, shape, {"axis": dimension})
+
+
+def _reshape(shape: Shape, x: Node, *, new_sizes: Shape) -> Node:
+    """Padding by the edge repeats a row or a column, by stretching it along a further axis."""
+    if x.op == "mul" and x.inputs[1].op == "constant" and (x.inputs[1]["value"] == 1).all():
+        for axis, times in enumerate(shape):
+            before, after, line = shape[:axis], shape[axis + 1 :], x.inputs[0]
+            if (line.shape, x.shape) == ((*before, 1, 1, *after), (*before, 1, times, *after)):
+                lines = [line.reshaped((*before, 1, *after))] * times
+                return _concatenate(shape, *lines, dimension=axis)
+    return x.reshaped(shape)
 
 
 def _reverse(shape: Shape, x: Node, *, dimensions: Shape) -> Node:
@@ -197,8 +214,8 @@ PRIMITIVES: dict[str, Converter] = {
     "reduce_window_sum": _pool("average_pool"),
     "reduce_sum": _reduction("sum"),
     "reduce_max": _reduction("largest"),
-    # The shape of the result says all that these two parameters do.
-    "reshape": lambda shape, x, *, new_sizes: x.reshaped(shape),
+    # The shape of the result says all that their parameters do.
+    "reshape": _reshape,
     "squeeze": lambda shape, x, *, dimensions: x.reshaped(shape),
     "broadcast_in_dim": _broadcast,
     "pad": _pad,

@@ -45,6 +45,8 @@ def _through(program: Any, inputs: Sequence[Value]) -> list[Value]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
     def read(atom: Any) -> Value:
+        if not _has_values(atom):
+            return np.zeros(atom.aval.shape, atom.aval.dtype)
         return values[atom] if isinstance(atom, Var) else np.asarray(atom.val, atom.aval.dtype)
 
     for equation in _needed(jaxpr):
@@ -96,6 +98,8 @@ def _operator(equation: JaxprEqn, inputs: list[Value]) -> Any:
     if any(result.shape[:1] != (BATCH,) for result in results):
         raise refusal(f"{name} across the images of a batch")
     shape = (1, *results[0].shape[1:])
+    if name == "concatenate":
+        inputs = [x for x, var in zip(inputs, equation.invars, strict=True) if _has_values(var)]
     # A kernel has no batch.
     if name not in ("conv_general_dilated", "dot_general"):
         inputs = [_as_node(value, len(shape), name) for value in inputs]
@@ -116,12 +120,17 @@ def _as_node(value: Value, rank: int, name: str) -> Node:
     return constant(array.flat[0] if (array == array.flat[0]).all() else array[:1], rank)
 
 
+def _has_values(atom: Any) -> bool:
+    """Padding by the edge joins empty slices to every axis that it leaves alone, the batch too."""
+    return 0 not in getattr(atom.aval, "shape", ())
+
+
 def _needed(jaxpr: Any) -> list[JaxprEqn]:
     """Without what no output depends on, such as the keys of a dropout that is switched off."""
     wanted, equations = {atom for atom in jaxpr.outvars if isinstance(atom, Var)}, []
     for equation in reversed(jaxpr.eqns):
         if wanted.intersection(equation.outvars):
-            wanted.update(atom for atom in equation.invars if isinstance(atom, Var))
+            wanted.update(x for x in equation.invars if isinstance(x, Var) and _has_values(x))
             equations.append(equation)
     return equations[::-1]
 
