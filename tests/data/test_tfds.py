@@ -3,6 +3,8 @@
 import importlib.util
 import io
 import socket
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from multiverse_jax.data.loading import load_dataset
+from multiverse_jax.data.sources import tfds as source
 from multiverse_jax.errors import UserError
 from tests.data import samples
 from tests.data.samples import data_config
@@ -71,6 +74,21 @@ def test_a_set_is_prepared_by_name(capsys):
 def test_a_prepared_folder(tmp_path, file_format):
     TinyPictures(data_dir=tmp_path / "tfds", file_format=file_format).download_and_prepare()
     assert_is_tiny_pictures(load_dataset(data_config(tmp_path / "tfds", "tfds:tiny_pictures")))
+
+
+@pytest.mark.parametrize("answer", [None, RuntimeError("Already initialized")])
+def test_tensorflow_loses_sight_of_the_gpus_before_it_is_used(tmp_path, monkeypatch, answer):
+    libraries = mock.Mock()
+    libraries.config.set_visible_devices.side_effect = answer
+    libraries.builder.side_effect = libraries.as_dataset.side_effect = UserError("Far enough.")
+    monkeypatch.setattr(tfds, "builder", libraries.builder)
+    monkeypatch.setattr(tfds.decode, "SkipDecoding", lambda: None)
+    monkeypatch.setitem(sys.modules, "tensorflow", libraries)
+    with pytest.raises(UserError, match="Far enough"):
+        source.prepare("tiny_pictures", tmp_path)
+    with pytest.raises(UserError, match="Far enough"):
+        source._examples(libraries, "train", "photo", "kind")
+    assert libraries.mock_calls[::2] == [mock.call.config.set_visible_devices([], "GPU")] * 2
 
 
 def test_tfrecord_works_with_the_extra_and_names_it_otherwise(tmp_path):

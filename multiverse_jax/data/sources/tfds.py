@@ -65,6 +65,7 @@ def prepare(name: str, root: Path) -> Source:
         )
     data_dir = root / "tfds"
     with writing_to(data_dir), locked(data_dir), _explain(f"prepare tfds:{name}"):
+        _hide_gpus_from_tensorflow()
         try:
             builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
         except tfds.core.registered.DatasetNotFoundError as error:
@@ -78,6 +79,15 @@ def prepare(name: str, root: Path) -> Source:
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
     return _source(Path(builder.data_dir), root, extra=False)
+
+
+def _hide_gpus_from_tensorflow() -> None:
+    """Its first operation would claim nearly all of their memory, and leave none to JAX."""
+    # It may be absent, or the user's program may have started it already.
+    with contextlib.suppress(ImportError, RuntimeError):
+        import tensorflow
+
+        tensorflow.config.set_visible_devices([], "GPU")
 
 
 def _source(folder: Path, root: Path, extra: bool) -> Source:
@@ -137,6 +147,7 @@ def _examples(builder: Any, split: str, image: str, label: str) -> tuple[int, _E
         return len(records), parse
     import tensorflow  # noqa: F401  (TFRecord needs it, and TFDS would fail less clearly)
 
+    _hide_gpus_from_tensorflow()
     stream = builder.as_dataset(split=split, decoders={image: tfds.decode.SkipDecoding()})
     examples = [(example[image], int(example[label])) for example in tfds.as_numpy(stream)]
     return len(examples), examples.__getitem__
