@@ -13,6 +13,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.batch import BATCH_AXIS
 
+# The number of threads that XLA computes with on a CPU.
+THREADS_VARIABLE = "PJRT_NPROC"
+
 
 def batch_mesh(batch_size: int, devices: Sequence[jax.Device]) -> Mesh:
     """A mesh of as many of `devices` as divide the batch evenly, the same number on each host."""
@@ -46,7 +49,7 @@ def usable_cores() -> int:
     cores = psutil.cpu_count(logical=False) or 1
     with contextlib.suppress(AttributeError):  # macOS has no affinity.
         cores = min(cores, len(os.sched_getaffinity(0)))
-    return cores
+    return min(cores, int(os.environ.get(THREADS_VARIABLE) or cores))
 
 
 def host_bytes() -> int:

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from multiverse_jax.devices import host_bytes, usable_cores
+from multiverse_jax.devices import THREADS_VARIABLE, host_bytes, usable_cores
 from multiverse_jax.sweeps.folder import SweepFolder
-from multiverse_jax.sweeps.worker import CORES_VARIABLE, TrialProcess, search_path
+from multiverse_jax.sweeps.worker import TrialProcess, search_path
 
 # About what a small trial takes, with JAX and its compiler loaded.
 _BYTES_FOR_A_TRIAL = 2 * 10**9
@@ -59,11 +59,9 @@ def slots(platform: str, devices: int, workers: int, trials: int) -> list[Slot]:
         return [{}]
     cores = usable_cores()
     count = min(workers or max(1, host_bytes() // _BYTES_FOR_A_TRIAL), cores, trials)
-    if not hasattr(os, "sched_setaffinity"):
-        return [{"JAX_NUM_CPU_DEVICES": "1"} if count > 1 else {} for _ in range(count)]
-    shares = np.array_split(sorted(os.sched_getaffinity(0)), count)
-    devices_each = {"JAX_NUM_CPU_DEVICES": "1"} if count == cores else {}
-    return [{CORES_VARIABLE: ",".join(map(str, share))} | devices_each for share in shares]
+    # A number of threads, and no fixed cores, which another sweep would choose too.
+    shares = [len(share) for share in np.array_split(range(cores), count)]
+    return [dict.fromkeys((THREADS_VARIABLE, "OMP_NUM_THREADS"), str(n)) for n in shares]
 
 
 def _gpu_slots(gpus: Sequence[str], count: int) -> list[Slot]:

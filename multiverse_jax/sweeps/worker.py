@@ -20,8 +20,6 @@ from multiverse_jax.storage import DISK_REMEDY
 if TYPE_CHECKING:
     from multiverse_jax.sweeps.folder import SweepFolder
 
-CORES_VARIABLE = "MULTIVERSE_JAX_TRIAL_CORES"
-
 
 def search_path() -> dict[str, str]:
     """The environment in which another process finds the modules that this one does."""
@@ -87,8 +85,6 @@ class TrialProcess:
 
 
 def main(config_file: str, workdir: str) -> int:
-    if cores := os.environ.get(CORES_VARIABLE):
-        os.sched_setaffinity(0, map(int, cores.split(",")))
     if hasattr(signal, "SIGUSR2"):
         # Slurm warns every process of a job with this. The parent acts on it.
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
@@ -99,7 +95,7 @@ def main(config_file: str, workdir: str) -> int:
 
 
 def _train(config_file: str, workdir: str, lifeline: int) -> None:
-    # Imported late, so that the threads which libraries start keep to this trial's cores.
+    # Imported late, so that a signal during these slow imports is handled.
     from multiverse_jax.config import load_config
     from multiverse_jax.training.run import run
 

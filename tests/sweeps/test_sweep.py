@@ -271,12 +271,9 @@ def test_each_gpu_or_core_gets_one_trial(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in local.slots("gpu", 2, 0, 9)] == ["2", "5"]
     monkeypatch.setattr(local, "usable_cores", lambda: 4)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
-    monkeypatch.setattr(os, "sched_setaffinity", None, raising=False)
-    for workers, trials, cores in [(8, 9, ["0", "1", "2", "3"]), (8, 2, ["0,1", "2,3"])]:
-        assert [
-            slot[local.CORES_VARIABLE] for slot in local.slots("cpu", 1, workers, trials)
-        ] == cores
+    for workers, trials, threads in [(8, 9, "1111"), (8, 2, "22"), (3, 9, "211")]:
+        expected = [{"PJRT_NPROC": count, "OMP_NUM_THREADS": count} for count in threads]
+        assert local.slots("cpu", 1, workers, trials) == expected
 
 
 @pytest.mark.parametrize(
