@@ -34,6 +34,9 @@ def start(cpu_devices: int | None = None, cache_dir: str = "") -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_root(cache_dir) / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # On a GPU, XLA would keep its tuning there too, and abort if it could not write.
+        if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
         # An entry that a full disk cut short costs a compilation, and nothing else.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 

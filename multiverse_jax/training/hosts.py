@@ -7,16 +7,25 @@ import pickle
 import re
 import socket
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 
 from multiverse_jax.errors import UserError, explain_os_errors
 
 T = TypeVar("T")
 _SECONDS_UNTIL_A_SILENT_HOST_IS_DEAD = 60
+_SETTINGS_FOR_SEVERAL_HOSTS = {
+    # JAX 0.12 matches the messages of CPU hosts by a fingerprint of their programs, which covers
+    # file names and line numbers. Hosts may reach a program by different paths.
+    "jax_traceback_in_locations_limit": 0,
+    # GPU hosts share the work of tuning a program. Only host 0 writes the cache, so after a restart
+    # it alone might find the program there, and never do its share.
+    "jax_enable_compilation_cache": False,
+}
 
 
 def is_primary() -> bool:
@@ -26,18 +35,22 @@ def is_primary() -> bool:
 
 @contextlib.contextmanager
 def compiling_alike() -> Iterator[None]:
-    """Leaves file names and line numbers out of what several hosts compile.
-
-    JAX 0.12 matches the messages of CPU hosts by a fingerprint of their programs, which covers
-    those. Hosts that reach a program by different paths would wait for each other for ever.
-    """
-    option = "jax_traceback_in_locations_limit"
-    frames = jax.config.values[option]
-    jax.config.update(option, 0 if jax.distributed.is_initialized() else frames)
+    """Makes several hosts all compile the same programs, or they would wait for each other."""
+    if not jax.distributed.is_initialized():
+        yield
+        return
+    before = {name: jax.config.values[name] for name in _SETTINGS_FOR_SEVERAL_HOSTS}
+    _configure(_SETTINGS_FOR_SEVERAL_HOSTS)
     try:
         yield
     finally:
-        jax.config.update(option, frames)
+        _configure(before)
+
+
+def _configure(settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()  # JAX remembers whether it uses the cache.
 
 
 def on_primary(work: Callable[[], T]) -> T:
