@@ -1,6 +1,7 @@
 """Random changes to standardised images, as pure functions that run inside the train step.
 
-Zero is the mean, and fills whatever is uncovered.
+Zero is the mean, and fills whatever is uncovered. A CPU gathers the pixels that it needs. That is
+slow on a TPU, so accelerators get the same pictures from matrix products.
 """
 
 import math
@@ -14,6 +15,8 @@ from multiverse_jax.errors import UserError
 # The widest that a crop or an erased box is, for its height, and the other way round.
 _CROP_ASPECT, _BOX_ASPECT = 4 / 3, 3.0
 _BOX_AREA = 0.02, 0.25
+# For each image, while `_weighed` works on some of its rows.
+_MOST_PARTIAL_SUMS = 2**18
 _ORIENTATIONS = [
     f"{mirrored}{f' turned {degrees}' if degrees else ''}"
     for mirrored in ("", " mirrored")
@@ -31,11 +34,14 @@ def augment(images: jax.Array, keys: jax.Array, flip: bool, shift: int) -> jax.A
         flip_key, shift_key = jax.random.split(key)
         if flip:
             image = jnp.where(jax.random.bernoulli(flip_key), image[:, ::-1], image)
-        if shift:
-            padded = jnp.pad(image, ((shift, shift), (shift, shift), (0, 0)))
-            top, left = jax.random.randint(shift_key, (2,), 0, 2 * shift + 1)
-            image = jax.lax.dynamic_slice(padded, (top, left, jnp.zeros_like(top)), image.shape)
-        return image
+        if not shift:
+            return image
+        top, left = jax.random.randint(shift_key, (2,), 0, 2 * shift + 1)
+        if jax.default_backend() != "cpu":
+            rows, columns = (jnp.arange(side) - shift for side in image.shape[:2])
+            return _on_grid(image, rows + top, columns + left)
+        padded = jnp.pad(image, ((shift, shift), (shift, shift), (0, 0)))
+        return jax.lax.dynamic_slice(padded, (top, left, jnp.zeros_like(top)), image.shape)
 
     return jax.vmap(transform)(images, keys)
 
@@ -79,13 +85,51 @@ def resample(
     x, y = x + u * jnp.cos(angle) - v * jnp.sin(angle), y + u * jnp.sin(angle) + v * jnp.cos(angle)
     rows, columns = (y + 0.5) * image.shape[0] - 0.5, (x / aspect + 0.5) * image.shape[1] - 0.5
     inside = (jnp.abs(y) <= 0.5) & (jnp.abs(x) <= aspect / 2)
-    return jnp.where(inside[..., None], bilinear(image, rows, columns), 0)
+    return jnp.where(inside[..., None], bilinear(image, rows, columns, upright=not degrees), 0)
 
 
-def bilinear(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+def bilinear(
+    image: jax.Array, rows: jax.Array, columns: jax.Array, upright: bool = False
+) -> jax.Array:
+    """One image at the places that two arrays (h, w) give. Its edge is repeated beyond it.
+
+    `upright` says that the places lie on a grid that is neither turned nor bent.
+    """
+    height, width, _ = image.shape
+    rows, columns = jnp.clip(rows, 0, height - 1), jnp.clip(columns, 0, width - 1)
+    if upright and jax.default_backend() != "cpu":
+        return _on_grid(image, rows[:, 0], columns[0])
+    # A GPU is built to gather, and the products would be many times the work.
+    return (_weighed if jax.default_backend() == "tpu" else _gathered)(image, rows, columns)
+
+
+def _on_grid(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """The image where these rows cross these columns, by two matrix products."""
+    down, across = _shares(rows, image, axis=0), _shares(columns, image, axis=1)
+    return jnp.einsum("yh,hwc,xw->yxc", down, image, across, precision="highest")
+
+
+def _weighed(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """A matrix product interpolates every column at each place's row, and a sum picks from them."""
+
+    def line(places: tuple[jax.Array, jax.Array]) -> jax.Array:
+        down, across = _shares(places[0], image, axis=0), _shares(places[1], image, axis=1)
+        return (jnp.einsum("xh,hwc->cxw", down, image, precision="highest") * across[None]).sum(2).T
+
+    sums_in_a_line = rows.shape[1] * math.prod(image.shape[1:])
+    most = max(1, _MOST_PARTIAL_SUMS // sums_in_a_line)
+    return jax.lax.map(line, (rows, columns), batch_size=min(most, len(rows)))
+
+
+def _shares(places: jax.Array, image: jax.Array, axis: int) -> jax.Array:
+    """(places, pixels): the weight of each pixel along an axis in a linear interpolation."""
+    distances = jnp.abs(places[:, None] - jnp.arange(image.shape[axis])[None])
+    return jnp.maximum(1 - distances, 0).astype(image.dtype)
+
+
+def _gathered(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
     """Not `map_coordinates`, which would work out every position anew for each channel."""
     height, width, channels = image.shape
-    rows, columns = jnp.clip(rows, 0, height - 1), jnp.clip(columns, 0, width - 1)
     top, left = rows.astype(jnp.int32), columns.astype(jnp.int32)
     bottom, right = jnp.minimum(top + 1, height - 1), jnp.minimum(left + 1, width - 1)
     down, across = (rows - top)[..., None], (columns - left)[..., None]
@@ -170,6 +214,7 @@ def distort(image: jax.Array, key: jax.Array, strength: float) -> jax.Array:
     height, width, _ = image.shape
     y, x = jnp.meshgrid(jnp.linspace(-1, 1, height), jnp.linspace(-1, 1, width), indexing="ij")
     terms = jnp.stack([jnp.ones_like(x) / 2, x, y, x * y, x * x - 1 / 3, y * y - 1 / 3], axis=-1)
-    moves = terms @ (strength * jax.random.uniform(key, (terms.shape[-1], 2), minval=-1))
+    coefficients = strength * jax.random.uniform(key, (terms.shape[-1], 2), minval=-1)
+    moves = jnp.matmul(terms, coefficients, precision="highest")
     rows, columns = (y + moves[..., 0] + 1) / 2, (x + moves[..., 1] + 1) / 2
     return bilinear(image, rows * (height - 1), columns * (width - 1))

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import replicated
-from multiverse_jax.models.classifier import build_model, for_any_backend, variable_shapes
+from multiverse_jax.models.classifier import build_model
+from multiverse_jax.training.capacity import multiply_adds
 from multiverse_jax.training.compiled import compile_run
 from multiverse_jax.training.setup import Setup
 
@@ -24,7 +23,7 @@ def estimate_seconds(trials: Sequence[Setup]) -> float:
     """Times the cheapest, the middle and the dearest trial, and interpolates by operations."""
     if not trials:
         return 0.0
-    operations = np.array([_operations(trial.config, trial.dataset) for trial in trials])
+    operations = np.array([_operations(trial) for trial in trials])
     order = np.argsort(operations)
     timed = order[sorted({0, len(order) // 2, len(order) - 1})]
     timings = np.array([_time(trials[index]) for index in timed])
@@ -33,12 +32,9 @@ def estimate_seconds(trials: Sequence[Setup]) -> float:
     return float(np.sum(_SECONDS_AROUND_A_TRIAL + compiling + images * per_image))
 
 
-def _operations(config: ConfigDict, dataset: Dataset) -> float:
-    model = for_any_backend(build_model(config, len(dataset.class_names)))
-    image = jax.ShapeDtypeStruct((1, *dataset.preprocessing.image_shape), np.float32)
-    variables = variable_shapes(model, dataset.preprocessing.image_shape)
-    lowered = jax.jit(model.apply).trace(variables, image).lower(lowering_platforms=("cpu",))
-    return (lowered.cost_analysis() or {}).get("flops", 1.0)
+def _operations(trial: Setup) -> int:
+    model = build_model(trial.config, len(trial.dataset.class_names))
+    return multiply_adds(model, trial.dataset.preprocessing.image_shape)
 
 
 def _images(trial: Setup) -> float:
@@ -52,7 +48,7 @@ def _time(trial: Setup) -> tuple[float, float]:
     started = time.perf_counter()
     compiled = compile_run(trial)
     state = jax.device_put(compiled.new_state(), replicated(compiled.mesh))
-    compiling, count = time.perf_counter() - started, min(compiled.runners)
+    compiling, count = time.perf_counter() - started, max(compiled.runners)
     with compiled.feed(0) as feed:
         batch = feed(0, count)
     durations: list[float] = []

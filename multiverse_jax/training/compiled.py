@@ -21,7 +21,14 @@ from multiverse_jax.models.vetting import vetted_shapes
 from multiverse_jax.training import capacity, hosts
 from multiverse_jax.training.augmenting import make_augment
 from multiverse_jax.training.distilling import Teaching
-from multiverse_jax.training.feed import Feed, bytes_of, device_feed, stream_feed, training_examples
+from multiverse_jax.training.feed import (
+    Feed,
+    bytes_of,
+    device_feed,
+    row_shape,
+    stream_feed,
+    training_examples,
+)
 from multiverse_jax.training.finetuning import with_base_weights, with_features, with_fitted_head
 from multiverse_jax.training.parts import create_state, make_train_step
 from multiverse_jax.training.setup import Setup
@@ -30,6 +37,7 @@ from multiverse_jax.training.step import (
     Augment,
     Batch,
     TrainState,
+    TrainStep,
     on_mesh,
     steps_per_call,
 )
@@ -42,7 +50,7 @@ class CompiledRun:
     Attributes:
         base: The model that is fine-tuned, if there is one.
         template: The state's shapes and dtypes.
-        runners: The compiled step, by the number of batches that it takes in one call.
+        runners: The compiled step, by the number of a feed's batches that it takes in one call.
         streamed: Whether batches are read from the cache, rather than from a copy on the devices.
         examples: What the batches are rows of.
     """
@@ -108,27 +116,33 @@ def compile_run(setup: Setup) -> CompiledRun:
     order = BatchOrder(
         len(labels), train.batch_size, config.seed, labels if train.balanced else None
     )
-    mesh = batch_mesh(train.batch_size, jax.devices())
+    featured, image_shape = (
+        isinstance(dataset.train, FeaturedSplit),
+        dataset.preprocessing.image_shape,
+    )
+    stepped = model.clone(takes_features=featured)
+    devices = capacity.devices_worth_using(stepped, image_shape, train.batch_size)
+    mesh = batch_mesh(train.batch_size, devices)
     if train.precision == "bfloat16":
         capacity.warn_if_bfloat16_is_slow()
     # Beside the state there are its gradients, and its copy for a checkpoint.
     needed = 3 * capacity.tree_bytes(template)
     capacity.require_memory(needed, mesh, "This model", "Make it smaller, as with model.maps.")
 
-    featured = isinstance(dataset.train, FeaturedSplit)
     standardize = None if featured else dataset.preprocessing.apply
-    stepped = model.clone(takes_features=featured)
-    augment = make_augment(config, model.num_classes, dataset.preprocessing.image_shape[:2])
+    augment = make_augment(config, model.num_classes, image_shape[:2])
     train_step = make_train_step(
         config, stepped, total_steps, standardize, augment=_as_it_is if featured else augment
     )
-    step = on_mesh(train_step, mesh, model.trunk.takes_shares)
+    step = on_mesh(_on_flat_rows(train_step, examples), mesh, model.trunk.takes_shares)
     state = jax.tree.map(lambda leaf: leaf.update(sharding=replicated(mesh)), template)
     stacked = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, STACKED))
-    runners = {}
-    for count in {1, steps_per_call(jax.default_backend())}:
+    runners, many = {}, steps_per_call(jax.default_backend())
+    # No call goes past a validation, a checkpoint or the end.
+    longest = min(order.steps_per_epoch, train.checkpoint_every, total_steps)
+    for count in {1, many if many <= longest else 1}:
         batches = {
-            name: stacked((count, train.batch_size, *array.shape[1:]), array.dtype)
+            name: stacked((count, train.batch_size, *row_shape(array)), array.dtype)
             for name, array in examples.items()
         }
         runners[count] = step.lower(state, batches).compile()
@@ -154,6 +168,13 @@ def compile_run(setup: Setup) -> CompiledRun:
         examples,
         augment,
         setup.teaching,
+    )
+
+
+def _on_flat_rows(train_step: TrainStep, examples: Batch) -> TrainStep:
+    shapes = {name: (-1, *array.shape[1:]) for name, array in examples.items()}
+    return lambda state, batch: train_step(
+        state, {name: rows.reshape(shapes[name]) for name, rows in batch.items()}
     )
 
 

@@ -20,11 +20,14 @@ from multiverse_jax.training.setup import Setup
 from multiverse_jax.training.step import STACKED, Augment, Batch
 
 # Given a first step and a count, the batches of those steps, stacked. Steps are asked for in order.
+# Each image is one flat row, since a TPU can pad a last axis of 3 channels many times over.
 Feed = Callable[[int, int], Batch]
 
 # Pictures that will be cropped are kept this much larger, so that a crop is not blurred much.
 _MARGIN = 1.25
 _SHEET_ROWS, _SHEET_DRAWS = 4, 7
+# A TPU pads each row to a multiple of this many values.
+_TPU_LANES = 128
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,8 +73,23 @@ def training_examples(setup: Setup) -> Batch:
     return examples | {"label": targets(teaching, config, dataset)}
 
 
+def row_shape(array: Any) -> tuple[int, ...]:
+    """The shape in which a feed gives each example of this array."""
+    return (math.prod(array.shape[1:]),) if len(array.shape) > 1 else ()
+
+
+def _flat(array: np.ndarray) -> np.ndarray:
+    return array.reshape(len(array), *row_shape(array))
+
+
 def bytes_of(examples: Batch) -> int:
-    return sum(math.prod(array.shape) * array.dtype.itemsize for array in examples.values())
+    """What a copy of them takes on a device."""
+    unit = _TPU_LANES if jax.default_backend() == "tpu" else 1
+    return sum(
+        math.prod([array.shape[0], *(n + -n % unit for n in row_shape(array))])
+        * array.dtype.itemsize
+        for array in examples.values()
+    )
 
 
 def augmented_sheet(
@@ -104,7 +122,7 @@ def _whole(geometry: Geometry) -> Geometry:
 @contextlib.contextmanager
 def device_feed(data: Batch, order: BatchOrder, mesh: Mesh) -> Iterator[Feed]:
     """Only row numbers cross to the devices."""
-    data = jax.device_put({name: array[:] for name, array in data.items()}, replicated(mesh))
+    data = jax.device_put({name: _flat(array[:]) for name, array in data.items()}, replicated(mesh))
     sharding = NamedSharding(mesh, STACKED)
     gather = jax.jit(
         lambda data, rows: {name: array[rows] for name, array in data.items()},
@@ -127,7 +145,7 @@ def stream_feed(
 
     def read(step: int) -> Batch:
         rows = np.split(order.rows(step), jax.process_count())[jax.process_index()]
-        return {name: array[rows] for name, array in data.items()}
+        return {name: _flat(array[rows]) for name, array in data.items()}
 
     options = grain.ReadOptions(num_threads=4, prefetch_buffer_size=read_ahead)
     batches = iter(grain.MapDataset.source(steps).map(read).to_iter_dataset(options))
