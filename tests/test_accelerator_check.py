@@ -16,7 +16,7 @@ def test_every_check_passes_on_a_cpu(tmp_path):
     command = [sys.executable, "-m", "benchmarks.accelerator", f"--output={file}"]
     status = subprocess.run(command, cwd=ROOT).returncode
     report = file.read_text("utf-8")
-    assert (status, report.count(": passed in ")) == (0, 7), report
+    assert (status, report.count(": passed in ")) == (0, 8), report
     assert "JAX finds no accelerator" in report
 
 

@@ -31,6 +31,7 @@ def main() -> int:
             "Machine": commands.machine,
             "Outputs and gradients against the CPU": lambda: commands.on_device("trunks"),
             "Speed of a step": lambda: commands.on_device("steps"),
+            "Each augmentation": lambda: commands.on_device("augmentations"),
             "A whole run": commands.train,
             "Stopping and resuming": commands.resume,
             "Exports": lambda: commands.on_device("exports"),

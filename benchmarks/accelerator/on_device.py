@@ -1,5 +1,7 @@
 """The checks that compute with JAX. Each is a process, so that the next finds the device free."""
 
+import dataclasses
+import functools
 import importlib.metadata
 import os
 import platform
@@ -8,6 +10,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -16,13 +19,28 @@ import multiverse_jax as mv
 from benchmarks import cases, programs
 from benchmarks.timing import interleave
 from multiverse_jax import process
-from multiverse_jax.devices import usable_cores
+from multiverse_jax.devices import on_the_cpu, usable_cores
+from multiverse_jax.exporting import checking, stablehlo
 from multiverse_jax.models import TRUNKS
 from multiverse_jax.models.classifier import for_any_backend, initial_variables
+from multiverse_jax.training.step import steps_per_call
 
 _LIBRARIES = ("jax", "flax", "optax", "orbax", "numpy", "libtpu", "nvidia-cudnn", "nvidia-cublas")
 # Rounding flips a few ReLUs and pooling winners, each of which moves the gradient by a step.
 _TOLERANCES = {"logits": 1e-3, "gradient": 2e-2}
+# The two ways may round a pixel's place differently. Products in TF32 would differ by more.
+_PIXEL_TOLERANCE = 2e-4
+# Each at the size of the images and the batch that a recipe uses it with.
+_AUGMENTATIONS: dict[str, tuple[dict[str, Any], int, int]] = {
+    "flip and shift": ({"augment": {"flip": True, "shift": 4}}, 32, 128),
+    "resized_crop": ({"augment.resized_crop": 0.6}, 160, 32),
+    "rotate": ({"augment.rotate": 10}, 96, 32),
+    "distort": ({"augment.distort": 0.15}, 28, 128),
+    "orientations": ({"data.orientations": 8}, 28, 128),
+    "colour": ({"augment.colour": 0.2}, 160, 32),
+    "erase": ({"augment.erase": 0.5}, 160, 32),
+    "mixup": ({"augment.mixup": 1.0}, 32, 128),
+}
 _TINY_TRUNKS = {
     "recursive": {"maps": 8, "layers": 2},
     "micro": {"maps": 8, "early_maps": 4, "early_steps": 1, "steps": (2,)},
@@ -104,13 +122,66 @@ def steps() -> None:
             )
 
 
+def augmentations() -> None:
+    """Times a CPU's way beside a TPU's, so that a report shows which suits this device."""
+    wrong, calls = [], steps_per_call(jax.default_backend())
+    for name, (settings, side, count) in _AUGMENTATIONS.items():
+        side, count = (8, 4) if _on_cpu() else (side, count)
+        shape = calls, count, side, side, 3
+        images = jax.device_put(np.random.default_rng(0).random(shape, np.float32))
+        ways = {way: _augmenting(settings, way, images) for way in ("cpu", "tpu")}
+        seconds = interleave({way: functools.partial(run, images) for way, run in ways.items()}, 3)
+        difference = float(abs(ways["cpu"](images) - ways["tpu"](images)).max())
+        gathers, products = (1e6 * np.median(seconds[way]) / calls for way in ways)
+        print(
+            f"{name:16}{count} of {side}×{side}: {gathers:,.0f} µs in a CPU's way, "
+            f"{products:,.0f} µs in a TPU's, difference {difference:.0e}",
+            flush=True,
+        )
+        wrong += [name] * (not difference < _PIXEL_TOLERANCE)
+    if wrong:
+        sys.exit(f"These differ by more than {_PIXEL_TOLERANCE}: {', '.join(wrong)}.")
+
+
+def _augmenting(settings: dict[str, Any], backend: str, images: jax.Array) -> Any:
+    """A function of stacked batches that takes the way of `backend`, and waits for its result."""
+    augment = mv.make_augment(mv.make_config(settings), num_classes=8)
+
+    def one(given: tuple[jax.Array, jax.Array]) -> jax.Array:
+        key, batch = given
+        return augment(key, {"image": batch, "label": np.zeros(len(batch), np.int32)})["image"]
+
+    keys = jax.random.split(jax.random.key(0), len(images))
+    with mock.patch("jax.default_backend", return_value=backend):
+        compiled = jax.jit(lambda x: jax.lax.map(one, (keys, x))).lower(images).compile()
+    return lambda images: compiled(images).block_until_ready()
+
+
 def exports(run: str) -> None:
     model = mv.load(run)
-    files = {"model.stablehlo": False, "model.onnx": False, "model.tflite": True}
+    photos = checking.sample_photos(model.preprocessing)
+    whitened = dataclasses.replace(model, preprocessing=model.preprocessing.whitened(photos))
+    files = {"model.stablehlo": model, "model.onnx": model, "model.tflite": model}
+    files |= {"whitened.stablehlo": whitened, "whitened.onnx": whitened}
     with tempfile.TemporaryDirectory() as folder:
-        for name, int8 in files.items():
-            summary = mv.export(model, Path(folder, name), int8=int8).summary
+        for name, source in files.items():
+            file = Path(folder, name)
+            summary = mv.export(source, file, int8=file.suffix == ".tflite").summary
             print(summary.replace(f"{folder}{os.sep}", ""), flush=True)
+            if file.suffix == ".stablehlo":
+                _run_on_device(source, file)
+
+
+def _run_on_device(model: mv.Model, file: Path) -> None:
+    """An export is checked on the CPU, so this is what tries the device's own precision."""
+    images = checking.probe_images(model.preprocessing.image_shape)
+    with on_the_cpu():
+        wanted = checking.results_of(model, images)
+    found = checking.results_of(model, images), stablehlo.run(file.read_bytes(), images)
+    own, exported = (checking.difference(results, wanted) for results in found)
+    print(f"On the device, the model differs by {own:.1e}, and this file by {exported:.1e}.")
+    if not np.max([own, exported]) < _TOLERANCES["logits"]:
+        sys.exit(f"That is more than {_TOLERANCES['logits']}.")
 
 
 def _on_cpu() -> bool:
@@ -120,4 +191,5 @@ def _on_cpu() -> bool:
 if __name__ == "__main__":
     process.start()
     check, run = sys.argv[1:]
-    {"machine": machine, "trunks": trunks, "steps": steps, "exports": lambda: exports(run)}[check]()
+    checks = {each.__name__: each for each in (machine, trunks, steps, augmentations)}
+    (checks | {"exports": lambda: exports(run)})[check]()

@@ -6,9 +6,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from multiverse_jax.data.dataset import Split
+from multiverse_jax.devices import on_the_cpu
 from multiverse_jax.errors import UserError
 from multiverse_jax.exporting import c, checking, onnx, ranges, stablehlo, tflite
 from multiverse_jax.exporting.balancing import few_of
@@ -74,6 +76,13 @@ def may_replace(file: Path) -> bool:
 
 def export(model: Model, file: Path, int8: Int8 | None = None, mediapipe: bool = False) -> Export:
     """Writes one averaged copy of each layer, after running it in its runtime against `model`."""
+    # A TPU's logarithm, among others, is too coarse to judge an export by.
+    with on_the_cpu():
+        on_host = dataclasses.replace(model, variables=jax.device_get(model.variables))
+        return _export(on_host, file, int8, mediapipe)
+
+
+def _export(model: Model, file: Path, int8: Int8 | None, mediapipe: bool) -> Export:
     suffix = file.suffix.lower()
     if suffix not in _RUNTIMES and not is_c(file):
         return _export_for_jax(model, file)

@@ -36,11 +36,11 @@ def compare_float(run: Runner, model: Model, file: Path) -> dict[str, Any]:
 
 def refuse_difference(found: Results, wanted: Results, file: Path) -> float:
     """Returns the difference in the results that are `wanted`, if it is only of rounding."""
-    if not (difference := _difference(found, wanted)) <= TOLERANCE:
+    if not (gap := difference(found, wanted)) <= TOLERANCE:
         raise UserError(
-            f"The export differs from the model by {difference:.1e}, so {file} was not written."
+            f"The export differs from the model by {gap:.1e}, so {file} was not written."
         )
-    return difference
+    return gap
 
 
 def compare_int8(
@@ -50,7 +50,7 @@ def compare_int8(
     found, wanted = run(images), results_of(model, images)
     classes, right = (results["probabilities"].argmax(axis=1) for results in (found, wanted))
     figures = {
-        "difference": _difference(found, wanted),
+        "difference": difference(found, wanted),
         "compared_images": len(images),
         "agreement": float(np.mean(classes == right)),
         "embedding_cosine": mean_cosine(found, wanted),
@@ -87,8 +87,8 @@ def compare_on_samples(run: Runner, model: Model, file: Path, allow_loss: bool) 
             f"With the ranges that come with the model, the mean cosine with its embeddings is "
             f"{cosine:.3f}, so {file} was not written. Give --calibration=IMAGES (calibration=)."
         )
-    difference = _difference(found, wanted)
-    return {"difference": difference, "compared_images": len(images), "embedding_cosine": cosine}
+    gap = difference(found, wanted)
+    return {"difference": gap, "compared_images": len(images), "embedding_cosine": cosine}
 
 
 def unlikeness(images: np.ndarray, preprocessing: Preprocessing) -> str:
@@ -135,7 +135,8 @@ def sample_photos(geometry: Geometry) -> np.ndarray:
     )
 
 
-def _difference(found: Results, wanted: Results) -> float:
+def difference(found: Results, wanted: Results) -> float:
+    """The largest, relative to the size of its kind of result where that is over 1."""
     gaps = [np.abs(found[name] - x).max() / max(1, np.abs(x).max()) for name, x in wanted.items()]
     return float(np.max(gaps))
 
