@@ -9,6 +9,7 @@ import jax
 from jax.sharding import Mesh, NamedSharding
 from ml_collections import ConfigDict
 
+from multiverse_jax.data.balancing import strata
 from multiverse_jax.data.batches import BatchOrder
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.devices import batch_mesh, replicated
@@ -113,9 +114,7 @@ def compile_run(setup: Setup) -> CompiledRun:
     train, examples = config.train, training_examples(dataclasses.replace(setup, dataset=dataset))
     model, total_steps = build_model(config, len(dataset.class_names)), setup.total_steps
     labels = examples["label"].argmax(axis=1) if setup.teaching else examples["label"]
-    order = BatchOrder(
-        len(labels), train.batch_size, config.seed, labels if train.balanced else None
-    )
+    order = BatchOrder(len(labels), train.batch_size, config.seed, strata(labels, train.balanced))
     featured, image_shape = (
         isinstance(dataset.train, FeaturedSplit),
         dataset.preprocessing.image_shape,

@@ -38,8 +38,11 @@ _CALLS_BETWEEN_POLLS_OF_HOSTS = 20
 _IMAGES_FOR_PATH_AGREEMENT = 512
 
 
-def fit(compiled: CompiledRun, folder: RunFolder) -> tuple[Model, Progress]:
-    """Trains to the last step. Only the primary host knows which weights were chosen."""
+def fit(compiled: CompiledRun, folder: RunFolder, goal: float = 0.0) -> tuple[Model, Progress]:
+    """Trains to the last step, or until a validation error has been below `goal`.
+
+    Only the primary host knows which weights were chosen.
+    """
     with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
         snapshot = hosts.on_primary(lambda: _restored(checkpoints, compiled, folder))
         if snapshot:
@@ -48,8 +51,8 @@ def fit(compiled: CompiledRun, folder: RunFolder) -> tuple[Model, Progress]:
             state = _on_host(compiled.new_state())
             snapshot = Snapshot(state, state.variables, Progress())
         loop = _Loop(compiled, checkpoints, snapshot)
-        if loop.progress.step < compiled.total_steps:
-            loop.run(folder)
+        if loop.progress.step < compiled.total_steps and loop.progress.best_error >= goal:
+            loop.run(folder, goal)
     return compiled.model_with(loop.best), loop.progress
 
 
@@ -75,7 +78,7 @@ class _Loop:
         self.best, self.progress = snapshot.best, snapshot.progress
         self.monitor: Monitor | None = None
 
-    def run(self, folder: RunFolder) -> None:
+    def run(self, folder: RunFolder, goal: float) -> None:
         compiled, progress = self.compiled, self.progress
         per_epoch, per_checkpoint = (
             compiled.order.steps_per_epoch,
@@ -89,13 +92,15 @@ class _Loop:
                 stack.callback(self.monitor.close)
                 self._compile_validation()
             started = time.perf_counter() - progress.seconds
-            while progress.step < compiled.total_steps:
+            last = False
+            while not last:
                 upcoming = [(progress.step // n + 1) * n for n in (per_epoch, per_checkpoint)]
                 self._step_until(min(*upcoming, compiled.total_steps), feed, stop)
                 state = self._finite_state()
                 last = progress.step == compiled.total_steps
                 if hosts.is_primary() and (last or progress.step % per_epoch == 0):
                     self._validate(state.outcome)
+                last = last or bool(goal and hosts.largest(progress.best_error < goal))
                 progress.seconds = time.perf_counter() - started
                 signal_number = hosts.largest(stop.signal_number)
                 if hosts.is_primary() and (
