@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import json
 import os
@@ -16,6 +17,7 @@ from multiverse_jax import migrations
 from multiverse_jax.config import checked_config, flatten, stored_config
 from multiverse_jax.config.recipes import RUN_FILE
 from multiverse_jax.config.schema import identity_of, model_fields
+from multiverse_jax.data import logbook
 from multiverse_jax.data.cache import digest_of
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.findings import summarize
@@ -108,6 +110,7 @@ class RunFolder:
         self.path = user_path(path)
         self.identity_file = self.path / RUN_FILE
         self.config_file = self.path / "config.json"
+        self.findings_file = self.path / "findings.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
@@ -137,10 +140,24 @@ class RunFolder:
             write_json(self.config_file, checked_config(config, {"origin": ""}).to_dict())
             self.divergence_file.unlink(missing_ok=True)
             try:
-                yield
+                with logbook.kept_by(functools.partial(self._add_finding, config)):
+                    yield
             except DivergedError as error:
                 write_json(self.divergence_file, {"message": str(error)})
                 raise
+
+    def _add_finding(self, config: ConfigDict, kind: str, text: str) -> None:
+        data = config.data
+        paths = data.path, data.target_path, data.image_folder, config.distill.images
+        findings, text = self.read_findings(), logbook.without_folders(text, paths)
+        # A run that resumes says most things again.
+        if text not in findings[kind]:
+            write_json(self.findings_file, findings | {kind: [*findings[kind], text]})
+
+    def read_findings(self) -> dict[str, list[str]]:
+        """The "warnings" and the "notes" that the run has given, in all its sittings."""
+        stored = read_json(self.findings_file) if self.findings_file.exists() else {}
+        return {kind: stored.get(kind, []) for kind in ("warnings", "notes")}
 
     def check(self, identity: Identity) -> None:
         """Refuses a folder that holds another run, or other files that this run would replace."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from multiverse_jax.data import logbook
 from multiverse_jax.data.dataset import Dataset, Places
 from multiverse_jax.data.decoding import Decoded
 from multiverse_jax.errors import listed, printable
@@ -36,6 +37,8 @@ def describe(dataset: Dataset, balanced: bool, orientations: int = 1) -> None:
     if target := dataset.target:
         held_out = listed(target.class_names)
         logger.info("Target: %s images of %s.", f"{len(target.labels):,}", held_out)
+    for finding in dataset.notes:
+        logbook.note(f"{finding}.")
 
     if absent := [names[number] for number in np.flatnonzero(counts == 0)]:
         logger.warning("No training images of %s.", listed(absent))
