@@ -1,33 +1,263 @@
-"""Recognising images that are copies of others, even if they were resized or compressed again."""
+"""The one test of whether pictures are related: copies, or shots of one thing.
+
+A picture's *look* is the layout of its light and dark details, whatever its size, colour and
+exposure. Two looks are 0 apart if they are equal and about 1 if they have nothing in common, in
+whichever of the eight ways of mirroring and turning them brings them nearest.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from PIL import Image
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+from tqdm.auto import tqdm
 
-_SIDE = 12
-# Grey levels, as a root mean square. JPEG and resizing leave 1 or 2; other photos differ by tens.
-_ALIKE = 4.0
-_CHUNK = 1024
+from multiverse_jax.data.images import AnyImage, UnreadableImageError, opened, sixteen_bits
+
+# Shots of one thing are at most this far apart, and unrelated photos nearly always over 0.55.
+NEAR = 0.35
+# Resizing and compression leave about this much.
+_COPY = 0.02
+# Relatives stand apart: the next picture is this much further off, or this many times as far.
+_GAP, _TIMES = 0.1, 4
+_SIDE, _WAVES = 32, 12
+# Smaller pictures have so few pixels that unrelated ones agree by chance.
+_LEAST_SIDE = 16
+# Up to this many looks are all compared with each other. More are shared out among cells.
+_CELL, _CELLS_EACH = 1500, 3
+_CHUNK, _THREADS, _LARGE_PIXELS = 512, 8, 4_000_000
+
+# Which two rows are linked, and how far apart they are.
+_Links = tuple[np.ndarray, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Looks:
+    """Of some pictures, a row each.
+
+    Attributes:
+        vectors: Of length 1, or 0 for a picture that is blank or cannot be read.
+        originals: The first row that has the same pixels.
+        telling: Whether the picture is large enough for a likeness to mean anything.
+    """
+
+    vectors: np.ndarray
+    originals: np.ndarray
+    telling: np.ndarray
+
+    @classmethod
+    def of(cls, images: Sequence[AnyImage] | np.ndarray) -> "Looks":
+        count, first_with = len(images), dict[bytes, int]()
+        looks = cls(np.zeros((count, _WAVES**2), "f4"), np.arange(count), np.zeros(count, bool))
+        with tqdm(desc="Comparing", total=count, unit=" images", delay=2, leave=False) as bar:
+            for start in range(0, count, _CHUNK):
+                rows = range(start, min(count, start + _CHUNK))
+                small = np.zeros((len(rows), _SIDE, _SIDE), np.float32)
+                for row, seen in zip(rows, _glances([images[row] for row in rows]), strict=True):
+                    if seen:
+                        small[row - start], digest, looks.telling[row] = seen
+                        looks.originals[row] = first_with.setdefault(digest, row)
+                looks.vectors[start : rows.stop] = _vectors(small)
+                bar.update(len(rows))
+        return looks
+
+    def steps(self, rows: np.ndarray) -> np.ndarray:
+        """How far each of `rows` is from the next, as they stand."""
+        vectors = self.vectors[rows] * self.telling[rows, None]
+        return 1 - np.einsum("ij,ij->i", vectors[:-1], vectors[1:])
+
+    def spread(self, rows: np.ndarray) -> float:
+        """How far two of `rows` are apart on average, as they stand."""
+        vectors = self.vectors[rows[self.telling[rows]]]
+        agreement = np.square(vectors.sum(axis=0)).sum() - np.square(vectors).sum()
+        return float(1 - agreement / max(1, len(rows) * (len(rows) - 1)))
+
+    def relatives(
+        self, order: np.ndarray, is_a_kind: Callable[[list[int]], bool] = lambda rows: False
+    ) -> np.ndarray:
+        """A number for each row, which pictures share if they are alike and unlike all others.
+
+        Digits, drawings and things on a plain background are alike too, but they shade into each
+        other with no gap. `is_a_kind` turns down a set that does stand apart. `order` has all rows,
+        with likely relatives close together.
+        """
+        count = len(self.vectors)
+        numbers, owner = np.arange(count), list(range(count))
+        members, heights = {row: [row] for row in range(count)}, [0.0] * count
+
+        def settle(root: int, nearest_other: float) -> None:
+            rows, height = members[root], heights[root]
+            apart = nearest_other >= min(height + _GAP, _TIMES * height + _COPY / 4)
+            if len(rows) > 1 and height <= NEAR and apart and not is_a_kind(rows):
+                numbers[rows] = root
+
+        pairs, distances = self._links(order, NEAR + _GAP)
+        for (first, second), distance in zip(pairs.tolist(), distances.tolist(), strict=True):
+            small, large = sorted((owner[first], owner[second]), key=lambda at: len(members[at]))
+            if small != large:
+                settle(small, distance)
+                settle(large, distance)
+                for row in members[small]:
+                    owner[row] = large
+                members[large] += members.pop(small)
+                heights[large] = distance
+        for root in members:
+            settle(root, math.inf)
+        return numbers[self.originals]
+
+    def _links(self, order: np.ndarray, furthest: float) -> _Links:
+        """Enough links to join all that are within `furthest` of each other, the shortest first."""
+        rows = order[((self.originals == np.arange(len(order))) & self.telling)[order]]
+        pairs, distances = [np.zeros((0, 2), int)], [np.zeros(0)]
+        for cell, agreement in _cells(self.vectors, rows):
+            if len(cell) > 1:
+                ends, lengths = _spanning_links(agreement)
+                pairs.append(cell[ends[lengths <= furthest]])
+                distances.append(lengths[lengths <= furthest])
+        shortest = np.argsort(np.concatenate(distances), kind="stable")
+        return np.concatenate(pairs)[shortest], np.concatenate(distances)[shortest]
 
 
 def are_copies(images: np.ndarray, of: np.ndarray) -> np.ndarray:
-    """Whether each of the uint8 `images` looks like one in `of`, which have the same shape."""
-    known, found = np.concatenate(list(map(_thumbnails, _chunks(of)))), []
-    for small in map(_thumbnails, _chunks(images)):
-        nearest = np.full(len(small), np.inf)
-        for some in _chunks(known):
-            squares = (some**2).sum(axis=1) - 2 * small @ some.T
-            nearest = np.minimum(nearest, squares.min(axis=1))
-        found.append(nearest + (small**2).sum(axis=1) <= _ALIKE**2 * small.shape[1])
-    return np.concatenate(found)
+    """Whether each of the uint8 `images` is a copy or a relative of one in `of`."""
+    looks, count = Looks.of([*images, *of]), len(images)
+    numbers = looks.relatives(np.arange(len(looks.vectors)))
+    found = np.isin(numbers[:count], numbers[count:])
+    # A copy counts even among so many look-alikes that it does not stand apart.
+    for rows in _runs(np.arange(count), _CELL):
+        for known in _runs(looks.vectors[count:], _CELL):
+            found[rows] |= _agreement(looks.vectors[rows], known).max(axis=1) >= 1 - _COPY
+    return found
 
 
-def _chunks(array: np.ndarray) -> list[np.ndarray]:
-    return [array[first : first + _CHUNK] for first in range(0, len(array), _CHUNK)]
+def grey_levels(given: AnyImage, side: int, most_pixels: float = math.inf) -> Image.Image | None:
+    """The picture in grey, with all its bits, and perhaps scaled down towards `side`.
+
+    None if it has over `most_pixels`.
+    """
+    if isinstance(given, np.ndarray):
+        return Image.fromarray(given[..., 0] if given.shape[2] == 1 else given).convert("L")
+    with opened(given) as image:
+        # A draft would shrink the caller's own image.
+        if image is not given:
+            image.draft("L", (side, side))
+        if image.width * image.height > most_pixels:
+            return None
+        if (levels := sixteen_bits(image)) is not None:
+            return Image.fromarray(np.atleast_3d(levels)[..., :3].mean(axis=2, dtype=np.float32))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return (image.convert("RGB") if image.mode == "LAB" else image).convert("L")
 
 
-def _thumbnails(images: np.ndarray) -> np.ndarray:
-    for axis in (1, 2):
-        size = images.shape[axis]
-        edges = np.unique(np.linspace(0, size, _SIDE + 1).astype(int))
-        sums = np.add.reduceat(images, edges[:-1], axis, np.float32)
-        images = np.moveaxis(np.moveaxis(sums, axis, -1) / np.diff(edges).astype("f4"), -1, axis)
-    return images.reshape(len(images), -1) - np.float32(128)
+def _glances(images: list[AnyImage]) -> list[tuple[np.ndarray, bytes, bool] | None]:
+    """Each readable picture's thumbnail, a hash of its pixels, and whether it is large enough."""
+    seen: list[tuple[np.ndarray, bytes, bool] | None] = [None] * len(images)
+
+    def glance(rows: Sequence[int], most_pixels: float) -> list[int]:
+        too_large = []
+        for row in rows:
+            # Decoding reports these, all together.
+            with contextlib.suppress(UnreadableImageError):
+                if grey := grey_levels(images[row], 2 * _SIDE, most_pixels):
+                    small = grey.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
+                    digest = hashlib.sha256(grey.tobytes()).digest()[:12]
+                    seen[row] = np.asarray(small), digest, min(grey.size) >= _LEAST_SIDE
+                else:
+                    too_large.append(row)
+        return too_large
+
+    waiting: Sequence[int] = range(len(images))
+    # Two threads cannot share an open file, and large pictures take turns to save memory.
+    if all(isinstance(image, str | os.PathLike | bytes) for image in images):
+        threads = min(os.cpu_count() or 1, _THREADS)
+        with ThreadPoolExecutor(threads) as pool:
+            left = pool.map(lambda n: glance(waiting[n::threads], _LARGE_PIXELS), range(threads))
+            waiting = [row for rows in left for row in rows]
+    glance(waiting, math.inf)
+    return seen
+
+
+def _vectors(small: np.ndarray) -> np.ndarray:
+    """The strengths of the broadest cosine waves in thumbnails, once their contrast is even."""
+    at = np.arange(_SIDE, dtype=np.float32)
+
+    def blurred(pictures: np.ndarray, radius: float) -> np.ndarray:
+        bell = np.exp(-0.5 * (np.subtract.outer(at, at) / radius) ** 2)
+        bell /= bell.sum(axis=1, keepdims=True)
+        return bell @ pictures @ bell.T
+
+    small = small - small[:, :1, :1]
+    details = small - blurred(small, 2)
+    contrast = np.sqrt(blurred(details**2, 2.5))
+    # Without a floor, the noise on a plain background would count as much as an edge.
+    details /= contrast + 0.3 * contrast.mean(axis=(1, 2), keepdims=True) + 1e-3
+    cosines = np.cos(np.pi / _SIDE * np.outer(at[:_WAVES], at + 0.5))
+    # Borders and horizons, which many pictures share, run straight across.
+    cosines[0] *= 0.3
+    waves = (cosines @ details @ cosines.T).reshape(len(small), -1)
+    waves[:, 0] = 0
+    # The root keeps a few strong waves from deciding alone.
+    waves = np.sign(waves) * np.sqrt(np.abs(waves))
+    return waves / np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-9)
+
+
+def _views(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """The looks of the pictures when mirrored and turned. A mirror negates every other wave."""
+    waves, signs = vectors.reshape(-1, _WAVES, _WAVES), np.resize(np.float32([1, -1]), _WAVES)
+    for turned in (waves, waves.swapaxes(1, 2)):
+        for mirror in (np.float32(1), signs, signs[:, None], signs * signs[:, None]):
+            yield (turned * mirror).reshape(vectors.shape)
+
+
+def _agreement(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """1 less the distance, from each of `vectors` to each of `others`."""
+    best = np.zeros((len(vectors), len(others)), np.float32)
+    for view in _views(vectors):
+        np.maximum(best, view @ others.T, out=best)
+    return best
+
+
+def _cells(vectors: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Sets of `rows` such that near looks mostly share one, each with its looks' agreement."""
+    if len(rows) <= _CELL:
+        yield rows, _agreement(vectors[rows], vectors[rows])
+        return
+    for cell in _runs(rows, _CELL // 2):
+        yield cell, vectors[cell] @ vectors[cell].T
+    # Each look also joins the few pivots that are nearest to it, turned as suits each best.
+    pivots = vectors[rows[np.linspace(0, len(rows) - 1, math.isqrt(len(rows))).astype(int)]]
+    choices = []
+    for some in _runs(rows, _CELL):
+        nearness = _agreement(vectors[some], pivots)
+        choices.append(np.argpartition(-nearness, _CELLS_EACH)[:, :_CELLS_EACH].ravel())
+    chosen = np.concatenate(choices)
+    by_pivot = rows[np.argsort(chosen, kind="stable") // _CELLS_EACH]
+    cells = np.split(by_pivot, np.cumsum(np.bincount(chosen)))
+    for pivot, members in zip(pivots, cells, strict=False):
+        for cell in _runs(members, 2 * _CELL):
+            views = np.stack(list(_views(vectors[cell])))
+            turned = views[(views @ pivot).argmax(axis=0), np.arange(len(cell))]
+            yield cell, turned @ turned.T
+
+
+def _spanning_links(agreement: np.ndarray) -> _Links:
+    """The links with which single linkage joins all rows."""
+    merges = linkage((1 - squareform(agreement, checks=False)).clip(0), "single")
+    # Any member may stand for a cluster.
+    member = list(range(len(agreement)))
+    for first in merges[:, 0].astype(int).tolist():
+        member.append(member[first])
+    return np.array(member)[merges[:, :2].astype(int)], merges[:, 2]
+
+
+def _runs(array: np.ndarray, most: int) -> list[np.ndarray]:
+    return [array[first : first + most] for first in range(0, len(array), most)]

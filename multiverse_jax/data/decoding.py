@@ -21,7 +21,7 @@ from multiverse_jax.data.sources.source import Listing, Part
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 8
+_FORMAT = 9
 _CHUNK_BYTES = 8 << 20
 # Large photos are slow to decode, and the progress bar should move.
 _CHUNK_IMAGES = 256
@@ -71,15 +71,15 @@ def decode_once(root: Path, key: Any, decode: Callable[[Path], Mapping[str, Any]
         logger.warning("%s.", warning)
     if facts["damaged"]:
         logger.warning("Left out %s", list_problems(facts["damaged"]))
-    splits = {
-        name: Split(
-            np.load(folder / f"{name}-images.npy", mmap_mode="r"),
-            np.load(folder / f"{name}-labels.npy"),
-        )
-        for name in facts["splits"]
-    }
+    splits = {name: _stored_split(folder, name) for name in facts["splits"]}
     names, geometry = tuple(facts["class_names"]), Geometry(**facts["geometry"])
     return Decoded(folder, splits, names, geometry, facts["digest"], facts)
+
+
+def _stored_split(folder: Path, name: str) -> Split:
+    images, labels, groups = (folder / f"{name}-{end}.npy" for end in ("images", "labels", "groups"))
+    numbers = np.load(groups) if groups.exists() else None
+    return Split(np.load(images, mmap_mode="r"), np.load(labels), groups=numbers)
 
 
 def decode_into(
@@ -105,6 +105,8 @@ def decode_into(
         kept = split.take(np.delete(np.arange(len(split.rows)), list(problems)))
         arrays |= {f"{name}-hashes": hashes, f"{name}-labels": kept.labels.astype(np.int32)}
         np.save(folder / f"{name}-rows.npy", kept.rows)
+        if kept.groups is not None:
+            np.save(folder / f"{name}-groups.npy", kept.groups[kept.rows])
         damaged += problems.values()
     if damaged and if_damaged:
         raise UserError(f"Cannot read {list_problems(damaged)}\n{if_damaged}")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,17 @@ from multiverse_jax.data.cache import cache_root, digest_of
 from multiverse_jax.data.dataset import Dataset, Lineage, Pairs, Places, Split, Target
 from multiverse_jax.data.decoding import Decoded, decode_into, decode_once
 from multiverse_jax.data.findings import find_duplicates
+from multiverse_jax.data.grouping import grouping_key, part_paths
 from multiverse_jax.data.learnt import Learnt
 from multiverse_jax.data.preprocessing import Geometry, Preprocessing
 from multiverse_jax.data.sources.arrays import arrays_source
 from multiverse_jax.data.sources.locate import locate, locate_training_data
 from multiverse_jax.data.sources.source import Part, Source
 from multiverse_jax.data.splitting import (
-    SPLITTING_FIELDS,
     evaluation_part,
     split_for_evaluation,
     split_for_training,
+    splitting_key,
 )
 from multiverse_jax.data.target import (
     read_pairs,
@@ -101,7 +101,8 @@ def decode_dataset(source: Source, config: ConfigDict) -> Dataset:
         ),
         learnt=learnt,
         stored_sizes=data.facts["stored_sizes"],
-        warnings=(*data.facts["losses"], *find_duplicates(data, places)),
+        warnings=(*data.facts["losses"], *data.facts["cautions"], *find_duplicates(data, places)),
+        notes=tuple(data.facts["notes"]),
         places=places,
         # A copy lacks the listing, which holds the images themselves unless they are files.
         source=source if data.facts["has_paths"] else dataclasses.replace(source),
@@ -216,12 +217,14 @@ def training_entry(source: Source, config: ConfigDict) -> Decoded:
         return facts | {
             "source_classes": source.listing.class_names,
             "stored_splits": list(source.listing.parts),
-            "has_paths": any(_paths(part) for part in source.listing.parts.values()),
+            "has_paths": any(part_paths(part) for part in source.listing.parts.values()),
             "stored_sizes": survey.describe_sizes(shapes),
             "losses": survey.losses(images, shapes, geometry),
+            "notes": listing.found,
+            "cautions": listing.cautions,
         }
 
-    splitting = [config[field] for field in SPLITTING_FIELDS]
+    splitting = splitting_key(source, config)
     return _entry(source, config, ("training", vars(geometry), splitting), decode)
 
 
@@ -229,15 +232,8 @@ def places_in(data: Decoded, source: Source) -> dict[str, Places]:
     """For each split of a training entry. A source without files is not read again for this."""
     stored = {s: s if s in data.facts["stored_splits"] else "train" for s in data.splits}
     parts = source.listing.parts if data.facts["has_paths"] else {}
-    paths = {name: _paths(part) for name, part in parts.items()}
+    paths = {name: part_paths(part) for name, part in parts.items()}
     return {s: Places(name, data.source_rows(s), paths.get(name, ())) for s, name in stored.items()}
-
-
-def _paths(part: Part) -> list[str]:
-    """Empty unless some of the images are files. Only a list can hold those."""
-    images = part.images if isinstance(part.images, list) else ()
-    paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else "" for image in images]
-    return paths if any(paths) else []
 
 
 def labelled_entry(
@@ -250,9 +246,10 @@ def labelled_entry(
     geometry, names = trained.geometry, (list(class_names), list(source_classes))
 
     def decode(folder: Path) -> dict[str, Any]:
-        return decode_into(folder, split_for_evaluation(source, *names), geometry)
+        return decode_into(folder, split_for_evaluation(source, *names, config), geometry)
 
-    return _entry(source, config, ("labelled", vars(geometry), names), decode)
+    key = "labelled", vars(geometry), names, grouping_key(source, config)
+    return _entry(source, config, key, decode)
 
 
 def tuning_entry(source: Source, geometry: Geometry, config: ConfigDict) -> Decoded:

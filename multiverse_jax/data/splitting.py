@@ -2,21 +2,24 @@
 
 Splits are stratified, and never depend on a run's seed. A published set is fixed, so it is split at
 random. The user's own data grows, so there an image's split follows from the image alone, and
-adding others does not move it.
+adding others does not move it. Related images go together, where the first of them would.
 """
 
 import dataclasses
 import difflib
+import functools
 import hashlib
 import os
 import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from multiverse_jax.data import group_splits, grouping
 from multiverse_jax.data.sources.source import Listing, Part, Source
 from multiverse_jax.errors import UserError, listed
 
@@ -25,16 +28,74 @@ _GOLDEN = (5**0.5 - 1) / 2
 # The fields of a config's data section that decide which images are trained on.
 SPLITTING_FIELDS = (
     *("name", "skip_damaged", "validation_fraction", "test_fraction", "train_limit"),
-    *("target_classes", "tuning_classes"),
+    *("target_classes", "tuning_classes", "grouping", "group_column", "group_pattern"),
 )
 
 
-def split_for_training(source: Source, config: ConfigDict) -> Listing:
+@dataclasses.dataclass(frozen=True)
+class Splits(Listing):
+    """`found` says how many images are related, and `cautions` what that means for the scores."""
+
+    found: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
+
+
+def splitting_key(source: Source, config: ConfigDict) -> Any:
+    """All that the splits depend on besides the source's fingerprint, for the keys of the cache."""
+    return [config[field] for field in SPLITTING_FIELDS], grouping.grouping_key(source, config)
+
+
+def split_for_training(source: Source, config: ConfigDict) -> Splits:
+    """`config` is a config's data section, whose image size and the like may still be open."""
+    splits, class_names, uniform = _stored_splits(source, config)
+    warnings, found, cautions = source.listing.warnings, [], []
+    if config.validation_fraction == 0 and splits.pop("validation", None):
+        warnings += ("The data's validation split is left out, as data.validation_fraction is 0",)
+    if related := splits["train"].groups is not None:
+        groups = np.concatenate(list(map(group_splits.groups_of, splits.values())))
+        if (things := len(np.unique(groups))) < len(groups):
+            found = [f"{len(groups):,} images of about {things:,} things, each kept in one split"]
+        splits["train"], cautions = group_splits.without_relatives(splits, class_names)
+
+    fractions = {"test": config.test_fraction, "validation": config.validation_fraction}
+    missing = [name for name, fraction in fractions.items() if fraction and name not in splits]
+    for index, name in enumerate(missing):
+        train = splits["train"]
+        choose = functools.partial(_held_out, name, class_names, source, config)
+        if related:
+            spare = len(missing) - index
+            held, gap = group_splits.hold_out_groups(train, fractions[name], choose, spare)
+        else:
+            held, gap = choose(train), np.zeros(len(train.rows), bool)
+        if held.any():
+            splits["train"], splits[name] = train.take(~held & ~gap), train.take(held)
+            cautions += group_splits.shortfalls(splits, name, class_names) if related else []
+        else:
+            unit = "a group of related images" if related else "an image"
+            warnings += (f"No class has {unit} to spare, so there is no {name} split",)
+    if uniform and not any("second recording" in caution for caution in cautions):
+        cautions.append(
+            f"The images of {listed(uniform)} are all nearly the same picture. If they are one "
+            "burst, only a second recording can give an honest figure"
+        )
+    if config.train_limit:
+        splits["train"] = splits["train"].take(subset(splits["train"].labels, config.train_limit))
+    splits |= group_splits.numbered_apart(splits)
+    return Splits(
+        splits, class_names, warnings=warnings, found=tuple(found), cautions=tuple(cautions)
+    )
+
+
+def _stored_splits(
+    source: Source, config: ConfigDict
+) -> tuple[dict[str, Part], tuple[str, ...], list[str]]:
+    """The data's own splits with their groups, the classes to train on, and the uniform ones."""
     listing = source.listing
     if "train" not in listing.parts:
         raise UserError(f"There are no training images in {source.name}. Add a train split.")
     if not listing.named:
         _check_numbering(source)
+    grouping.check_grouping_fields(source, config)
     held_out = held_out_classes(source, config)
     kept = sorted(set(range(len(listing.class_names))) - held_out)
     class_names = tuple(listing.class_names[number] for number in kept)
@@ -52,27 +113,15 @@ def split_for_training(source: Source, config: ConfigDict) -> Listing:
                 f"The {name} split of {source.name} has none of the training classes, only "
                 f"{listed([class_names[n] for n in np.unique(split.labels)])}. Label it or move it."
             )
-
-    warnings = listing.warnings
-    fractions = {"test": config.test_fraction, "validation": config.validation_fraction}
-    for name, fraction in fractions.items():
-        if name in splits or fraction == 0:
-            continue
-        train = splits["train"]
-        held = _held_out(train, name, class_names, source, config)
-        if held.any():
-            splits["train"], splits[name] = train.take(~held), train.take(held)
-        else:
-            warnings += (f"No class has an image to spare, so there is no {name} split",)
-    if config.validation_fraction == 0 and splits.pop("validation", None):
-        warnings += ("The data's validation split is left out, as data.validation_fraction is 0",)
-    if config.train_limit:
-        splits["train"] = splits["train"].take(subset(splits["train"].labels, config.train_limit))
-    return Listing(splits, class_names, warnings=warnings)
+    if config.name != "custom" or not grouping.is_grouped(source, config):
+        return splits, class_names, []
+    grouped = grouping.grouped(source, listing.parts, config)
+    splits = {name: select_classes(grouped.parts[name], kept) for name in splits}
+    return splits, class_names, [listing.class_names[n] for n in grouped.uniform if n in kept]
 
 
 def split_for_evaluation(
-    source: Source, class_names: Sequence[str], source_classes: Sequence[str]
+    source: Source, class_names: Sequence[str], source_classes: Sequence[str], config: ConfigDict
 ) -> Listing:
     """The test images, labelled by their place in a model's `class_names`.
 
@@ -95,6 +144,8 @@ def split_for_evaluation(
     if not len(rows):
         raise UserError(f"{source.name} has only the model's held-out classes. Use verify on it.")
     split = next((name for name in ("test", "validation") if name in listing.parts), "all")
+    if grouping.is_grouped(source, config):
+        (part,) = grouping.grouped(source, [split.replace("all", "train")], config).parts.values()
     parts = {split: part.take(rows, labels[rows])}
     return dataclasses.replace(listing, parts=parts, class_names=tuple(class_names))
 
@@ -117,7 +168,7 @@ def _check_numbering(source: Source) -> None:
 
 
 def _held_out(
-    split: Part, name: str, class_names: Sequence[str], source: Source, config: ConfigDict
+    name: str, class_names: Sequence[str], source: Source, config: ConfigDict, split: Part
 ) -> np.ndarray:
     """Which rows of what is left of the training part go into the split `name`."""
     fraction = config.test_fraction if name == "test" else config.validation_fraction
