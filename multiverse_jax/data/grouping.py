@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -51,20 +51,29 @@ class Grouped:
     uniform: Sequence[int] = ()
 
 
+class _Name(NamedTuple):
+    folder: str
+    split: int
+    stem: str
+
+    @classmethod
+    def all_of(cls, part: Part, split: int) -> Iterator["_Name"]:
+        for row in part.rows.tolist():
+            folder, _, file = (part.short_names[row] if part.short_names else "").rpartition("/")
+            yield cls(folder, split, file.rpartition(".")[0] or file)
+
+
 def is_grouped(source: Source, config: ConfigDict) -> bool:
     """Published sets have readers of their own, and keep their official splits."""
     return bool(config.grouping) and source.kind in ("files", "arrays")
 
 
 def grouping_key(source: Source, config: ConfigDict) -> Any:
-    """What groups depend on besides the source's fingerprint, for the keys of the cache."""
-    if not is_grouped(source, config):
-        return None
-    # Only files are listed by now, and arrays are not read unless they must be.
-    if source.kind != "files" and not config.group_pattern:
-        return ""
+    """What groups depend on besides the source's fingerprint, which lacks most of each path."""
+    if not (is_grouped(source, config) and config.group_pattern):
+        return is_grouped(source, config)
     parts = _with_pattern(source.listing.parts, config.group_pattern).values()
-    return digest_of([list(part.group_names) for part in parts])
+    return digest_of([part.group_names for part in parts])
 
 
 def grouped(source: Source, splits: Iterable[str], config: ConfigDict) -> Grouped:
@@ -124,13 +133,14 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
     series = [
         start + rows for part, start in zip(parts, starts, strict=False) for rows in _classes(part)
     ]
-    names = [part.short_names[row] if part.short_names else "" for part, row in places]
+    names = [name for split, part in enumerate(parts) for name in _Name.all_of(part, split)]
+    given = (part.group_names[row] if part.group_names else "" for part, row in places)
     alike = looks.relatives(np.concatenate(series), is_a_kind)
     sets = [
         *_sharing(alike.tolist()),
-        *_sharing(part.group_names[row] or None if part.group_names else None for part, row in places),
+        *_sharing(name or None for name in given),
         *_clips(names, [class_names[label] for label in labels.tolist()]),
-        *(rows for rows in _sharing(map(_original, names, labels.tolist())) if not is_a_kind(rows)),
+        *(rows for rows in _altered_copies(names) if not is_a_kind(rows)),
         *(run for rows in series for run in _recordings(looks, rows)),
     ]
     pairs = np.array([(rows[0], row) for rows in sets for row in rows[1:]], int).reshape(-1, 2)
@@ -185,37 +195,40 @@ def _recordings(looks: Looks, rows: np.ndarray) -> Iterator[list[int]]:
             yield from (run.tolist() for run in np.split(rows, np.flatnonzero(~follows) + 1))
 
 
-def _clips(names: Sequence[str], classes: Sequence[str]) -> Iterator[list[int]]:
-    """The frames of each clip. Classes share a clip unless they have the same frame of it."""
-    frames = [_FRAME.match(_stem(name)) for name in names]
+def _clips(names: Sequence[_Name], classes: Sequence[str]) -> Iterator[list[int]]:
+    """The frames of each clip."""
     # In a class of picture frames, frame_1.jpg is just the first.
-    clips = (
-        frame["clip"] if frame and not re.search("frame|burst", label, re.IGNORECASE) else None
-        for frame, label in zip(frames, classes, strict=True)
-    )
-    for rows in _sharing(clips):
-        folders = [names[row].rpartition("/")[0] for row in rows]
-        numbers = [frame["number"] for row in rows if (frame := frames[row])]
-        if len(set(zip(folders, numbers, strict=True))) == len(set(numbers)):
-            yield rows
-        else:
-            yield from ([rows[place] for place in own] for own in _sharing(folders))
+    frames = [
+        None if re.search("frame|burst", label, re.IGNORECASE) else _FRAME.match(name.stem)
+        for name, label in zip(names, classes, strict=True)
+    ]
+    numbers = [frame and frame["number"] for frame in frames]
+    for rows in _sharing(frame and frame["clip"] for frame in frames):
+        yield from _told_apart(rows, numbers, names)
 
 
-def _original(name: str, label: int) -> tuple[int, str] | None:
-    """What a photo and its altered copies have in common.
+def _altered_copies(names: Sequence[_Name]) -> Iterator[list[int]]:
+    """Each photo with the copies that are named after it, such as IMG_7_flipped.jpg."""
+    stems = [name.stem for name in names]
+    altered = [_ROBOFLOW.fullmatch(stem) or _ALTERED.fullmatch(stem) for stem in stems]
+    for rows in _sharing(
+        (name.folder, copy[1] if copy else name.stem)
+        for name, copy in zip(names, altered, strict=True)
+    ):
+        if any(altered[row] for row in rows):
+            yield from _told_apart(rows, stems, names)
 
-    >>> {_original(f"cat/IMG_7{end}.jpg", 0) for end in ("", "_flipped", " - Copy (2)", "_aug_3")}
-    {(0, 'cat/IMG_7')}
-    """
-    if exported := _ROBOFLOW.fullmatch(stem := _stem(name)):
-        return label, exported[1]
-    altered = _ALTERED.fullmatch(stem)
-    return (label, f"{name.rpartition('/')[0]}/{altered[1] if altered else stem}") if name else None
 
-
-def _stem(name: str) -> str:
-    return os.path.splitext(name.rpartition("/")[2])[0]  # noqa: PTH122  (pathlib is slow)
+def _told_apart(
+    rows: list[int], members: Sequence[Any], names: Sequence[_Name], by: int = 0
+) -> Iterator[list[int]]:
+    """Folders, and then splits, that have the same member of a series each have their own series."""
+    places = {(names[row].folder, names[row].split, members[row]) for row in rows}
+    if len(places) == len({members[row] for row in rows}):
+        yield rows
+    else:
+        for own in _sharing(names[row][by] for row in rows):
+            yield from _told_apart([rows[place] for place in own], members, names, by + 1)
 
 
 def _with_pattern(parts: Mapping[str, Part], pattern: str) -> Mapping[str, Part]:

@@ -5,6 +5,7 @@ random. The user's own data grows, so there an image's split follows from the im
 adding others does not move it. Related images go together, where the first of them would.
 """
 
+import collections
 import dataclasses
 import difflib
 import functools
@@ -12,7 +13,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -20,6 +21,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.data import group_splits, grouping
+from multiverse_jax.data.sources.named_files import label_key
 from multiverse_jax.data.sources.source import Listing, Part, Source
 from multiverse_jax.errors import UserError, listed
 
@@ -132,6 +134,7 @@ def split_for_evaluation(
     if not listing.named and not all(name.isdecimal() for name in class_names):
         # Bare labels count the classes as the training data did, before any was held out.
         numbers = {str(label): numbers[name] for label, name in enumerate(source_classes)}
+    numbers |= _other_spellings(listing.class_names, numbers)
     present = [listing.class_names[label] for label in np.unique(part.labels).tolist()]
     unknown = [name for name in present if name not in numbers]
     if unknown:
@@ -148,6 +151,15 @@ def split_for_evaluation(
         (part,) = grouping.grouped(source, [split.replace("all", "train")], config).parts.values()
     parts = {split: part.take(rows, labels[rows])}
     return dataclasses.replace(listing, parts=parts, class_names=tuple(class_names))
+
+
+def _other_spellings(given: Sequence[str], numbers: Mapping[str, int]) -> dict[str, int]:
+    """The numbers of the `given` names that fit just one known name, but for case and spacing."""
+    fits = collections.defaultdict(list)
+    for name, number in numbers.items():
+        fits[label_key(name)].append(number)
+    unknown = {name: fits[label_key(name)] for name in given if name not in numbers}
+    return {name: found[0] for name, found in unknown.items() if len(found) == 1}
 
 
 def evaluation_part(source: Source) -> Part:
@@ -286,6 +298,7 @@ def checked_classes(
     def place_of_class(key: int | str) -> int:
         if isinstance(key, str):
             found = [place for place, name in enumerate(names) if name == key]
+            found = found or [n for n, name in enumerate(names) if label_key(name) == label_key(key)]
         else:
             found = [place for place, (first, last) in spans.items() if first <= key <= last]
         if len(found) != 1:
