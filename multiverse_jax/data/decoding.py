@@ -77,9 +77,9 @@ def decode_once(root: Path, key: Any, decode: Callable[[Path], Mapping[str, Any]
 
 
 def _stored_split(folder: Path, name: str) -> Split:
-    images, labels, groups = (folder / f"{name}-{end}.npy" for end in ("images", "labels", "groups"))
-    numbers = np.load(groups) if groups.exists() else None
-    return Split(np.load(images, mmap_mode="r"), np.load(labels), groups=numbers)
+    images = np.load(folder / f"{name}-images.npy", mmap_mode="r")
+    groups = np.load(file) if (file := folder / f"{name}-groups.npy").exists() else None
+    return Split(images, np.load(folder / f"{name}-labels.npy"), groups=groups)
 
 
 def decode_into(

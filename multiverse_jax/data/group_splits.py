@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from multiverse_jax.data.grouping import SHORTEST_BURST, in_order
+from multiverse_jax.data.grouping import SHORTEST_BURST, in_order, part_paths
 from multiverse_jax.data.sources.source import Part
-from multiverse_jax.errors import UserError, listed
+from multiverse_jax.errors import UserError, listed, printable
 
 # The share of a burst that is left out before the end that is held out.
 _GAP = 0.05
@@ -91,10 +91,13 @@ def without_relatives(
             "without splits, to have them split by group, or set --config.data.grouping=False."
         )
     warnings = []
-    if count := (related & ~kept).sum():
+    if len(lost := np.flatnonzero(related & ~kept)):
+        name = next(name for name in groups if own[lost[0]] in groups[name])
+        pair = (train, lost[0]), (splits[name], np.argmax(groups[name] == own[lost[0]]))
+        files = [printable(paths[p.rows[row]]) for p, row in pair if (paths := part_paths(p))]
         warnings.append(
-            f"Left out {count:,} of the {len(own):,} training images, since they are related to "
-            f"{' or '.join(name for name in groups if np.isin(groups[name], own).any())} images"
+            f"Left out {len(lost):,} of the {len(own):,} training images, as relatives of held-out "
+            "images" + (f", such as {' of '.join(files)}" if files else "")
         )
     if kept.any():
         warnings.append(

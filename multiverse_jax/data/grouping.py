@@ -222,7 +222,7 @@ def _altered_copies(names: Sequence[_Name]) -> Iterator[list[int]]:
 def _told_apart(
     rows: list[int], members: Sequence[Any], names: Sequence[_Name], by: int = 0
 ) -> Iterator[list[int]]:
-    """Folders, and then splits, that have the same member of a series each have their own series."""
+    """Where folders, or then splits, repeat a member of a series, each has its own."""
     places = {(names[row].folder, names[row].split, members[row]) for row in rows}
     if len(places) == len({members[row] for row in rows}):
         yield rows
@@ -260,7 +260,8 @@ def _matched(pattern: str, path: str) -> str:
 def _paths(parts: Mapping[str, Part]) -> dict[str, list[str]]:
     """From the folder that holds all the files, so that they do not depend on where that is."""
     whole = {split: part_paths(part) or [""] * len(part.images) for split, part in parts.items()}
-    start = os.path.commonprefix([path for paths in whole.values() for path in paths if path])
+    files = [path for paths in whole.values() for path in paths if path]
+    start = os.path.commonprefix(files)  # noqa: RUF071  (commonpath refuses mixed kinds of path)
     skip = start.rfind(os.sep) + 1
     return {s: [path[skip:].replace(os.sep, "/") for path in paths] for s, paths in whole.items()}
 

@@ -56,7 +56,7 @@ def split_for_training(source: Source, config: ConfigDict) -> Splits:
     if related := splits["train"].groups is not None:
         groups = np.concatenate(list(map(group_splits.groups_of, splits.values())))
         if (things := len(np.unique(groups))) < len(groups):
-            found = [f"{len(groups):,} images of about {things:,} things, each kept in one split"]
+            found = [f"Found {len(groups):,} images of about {things:,} things"]
         splits["train"], cautions = group_splits.without_relatives(splits, class_names)
 
     fractions = {"test": config.test_fraction, "validation": config.validation_fraction}
@@ -298,7 +298,7 @@ def checked_classes(
     def place_of_class(key: int | str) -> int:
         if isinstance(key, str):
             found = [place for place, name in enumerate(names) if name == key]
-            found = found or [n for n, name in enumerate(names) if label_key(name) == label_key(key)]
+            found = found or [n for n, own in enumerate(names) if label_key(own) == label_key(key)]
         else:
             found = [place for place, (first, last) in spans.items() if first <= key <= last]
         if len(found) != 1:

@@ -86,9 +86,9 @@ def test_the_survey_warns_of_duplicates_tiny_classes_and_imbalance(tmp_path, cap
     leaked = shutil.copy(original, tmp_path / "set" / "test" / "cat" / "leaked.png")
     with caplog.at_level(logging.INFO):
         describe(load(tmp_path / "set", validation_fraction=0.0), balanced=False)
-    for finding in ("cat 14, emu 2", "8×8 pixels", "(under 5) of emu", "train.balanced"):
+    for finding in ("cat 13, emu 2", "8×8 pixels", "(under 5) of emu", "train.balanced"):
         assert finding in caplog.text
-    assert f"two splits, which flatters the scores, such as {leaked} and {original}" in caplog.text
+    assert f"relatives of held-out images, such as {original} of {leaked}" in caplog.text
     assert "two classes" not in caplog.text
     shutil.copy(original, tmp_path / "set" / "train" / "emu")
     assert "two classes" in load(tmp_path / "set").warnings[-1]
