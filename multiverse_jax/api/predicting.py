@@ -1,5 +1,6 @@
 """`predict` and `embed`: a result for each of any number of images."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from multiverse_jax import rules
 from multiverse_jax.api.delivery import Output, delivery, unless_any_failed
+from multiverse_jax.api.map_files import MapFolder
 from multiverse_jax.api.models import AnyModel, as_model
 from multiverse_jax.api.results import Figures
 from multiverse_jax.inference.embedding_file import (
@@ -27,6 +29,7 @@ def predict(
     output: Output = None,
     top: int | None = None,
     unknown: bool = False,
+    maps: AnyPath | None = None,
 ) -> Any:
     """Classifies images.
 
@@ -39,6 +42,7 @@ def predict(
         output (FILE.csv): Where to write the rows.
         top: Gives each image a row for each of this many labels, with their `rank`.
         unknown: Adds `known`, which is False for an image that is of none of the classes.
+        maps (DIR): Draws there where the net looked in each image, and adds that file as `map`.
 
     Raises:
         UnreadableError: If some files cannot be read, once the others are done.
@@ -51,17 +55,23 @@ def predict(
     reader = ImageReader(model := as_model(model), copies)
     count = 1 if top is None else rules.MATCHES.checked("top", top)
     rule = model.rule_for(copies) if unknown else None
-    columns = _prediction_columns(top is not None, unknown)
-    deliver = delivery(output, columns, *map(_prediction_columns, (0, 0, 1, 1), (0, 1, 0, 1)))
+    columns = _prediction_columns(top is not None, unknown, bool(maps))
+    every_form = itertools.starmap(_prediction_columns, itertools.product((0, 1), repeat=3))
+    deliver, items = delivery(output, columns, *every_form), listed_images(images)
+    if folder := MapFolder(maps, model, copies) if maps else None:
+        items = folder.others_among(items)
 
     def rows_of(batch: Outputs) -> Iterator[dict[str, Any]]:
-        known = rule.accepts(batch.embeddings).tolist() if rule else [None] * len(batch.paths)
-        for path, each, accepted in zip(batch.paths, batch.probabilities, known, strict=True):
+        blank = [None] * len(batch.paths)
+        known = rule.accepts(batch.embeddings).tolist() if rule else blank
+        drawn = folder.draw([items[n] for n in batch.rows], batch.paths) if folder else blank
+        found = zip(batch.paths, batch.probabilities, known, drawn, strict=True)
+        for path, each, accepted, file in found:
             for rank, n in enumerate(np.argsort(-each, kind="stable")[:count], 1):
                 row = {"path": path, "rank": rank, "label": model.class_names[n], "known": accepted}
-                yield row | {"probability": round(float(each[n]), 6)}
+                yield row | {"probability": round(float(each[n]), 6), "map": file}
 
-    rows = (row for batch in reader.outputs(listed_images(images)) for row in rows_of(batch))
+    rows = (row for batch in reader.outputs(items) for row in rows_of(batch))
     return unless_any_failed(reader, deliver(rows))
 
 
@@ -86,8 +96,15 @@ def embed(
     return unless_any_failed(reader, Figures(paths=paths, embeddings=embeddings))
 
 
-def _prediction_columns(ranked: int, known: int) -> list[str]:
-    return ["path", *["rank"] * ranked, "label", "probability", *["known"] * known]
+def _prediction_columns(ranked: int, known: int, mapped: int) -> list[str]:
+    return [
+        "path",
+        *["rank"] * ranked,
+        "label",
+        "probability",
+        *["known"] * known,
+        *["map"] * mapped,
+    ]
 
 
 def embedder(model: AnyModel, copies: CopyRule) -> ImageReader:

@@ -50,7 +50,8 @@ def _filled(table: Iterable[tuple[str, str]], figures: Mapping[str, Any]) -> lis
 
 
 def _train(model: Any, given: Given) -> Shown:
-    from multiverse_jax.reporting.summary import advice, headline_table
+    from multiverse_jax.reporting.run_report import advice_for
+    from multiverse_jax.reporting.summary import headline_table
     from multiverse_jax.runs import RunFolder
 
     result, config = dict(model.result), model.config
@@ -65,8 +66,8 @@ def _train(model: Any, given: Given) -> Shown:
     words += [f"--trunk={config.model.name}"] * (":" in config.model.name)
     for command in ("predict {} IMAGES", "evaluate {}", "export {} --output=model.onnx"):
         lines.append(f"  multiverse-jax {command.format(shlex.join(words))}")
-    if text := advice(config, result):
-        lines.append(f"\n{text}")
+    closing = result.get("teacher_note"), advice_for(folder, result)
+    lines += [f"\n{text}" for text in closing if text]
     return result | {"workdir": str(folder.path)}, "\n".join(lines)
 
 

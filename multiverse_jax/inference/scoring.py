@@ -321,5 +321,6 @@ def _review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, 
     suspects = _worst_rows(scored["train"], _IMAGES_KEPT, _IMAGES_KEPT)
     return {name: np.concatenate(values) for name, values in columns.items()} | {
         "class_names": np.array(dataset.class_names),
+        "train_counts": np.bincount(dataset.train.labels, minlength=len(dataset.class_names)),
         "suspect_images": np.asarray(dataset.train.images[suspects]),
     }

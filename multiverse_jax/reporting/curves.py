@@ -50,13 +50,32 @@ _CURVES = {
         "The share of images on which the two least alike paths give the same class.",
     ),
 }
+# A student's two losses are different quantities, and so share no axis.
+_OF_A_STUDENT = {
+    "distillation_loss": (
+        "Distillation loss",
+        {"loss": "Training batches"},
+        "The cross-entropy with the student's targets at the distillation temperature, times that "
+        "temperature squared. A teacher's soft targets keep it above 0.",
+    ),
+    "loss": (
+        "Cross-entropy",
+        {"validation_loss": "Validation"},
+        "With the labels. It does not compare with the distillation loss.",
+    ),
+}
 
 
-def curve_pictures(records: Records, best_step: int | None) -> list[Picture]:
-    """A picture for each metric that was logged. `best_step` is that of the kept weights."""
+def curve_pictures(
+    records: Records, best_step: int | None, student: bool = False, last_taught: int | None = None
+) -> list[Picture]:
+    """A picture for each metric that was logged.
+
+    `best_step` is that of the kept weights. After the step `last_taught` a teacher was dropped.
+    """
     kept_epoch = next((r["epoch"] for r in records if r["step"] == best_step), None)
-    pictures = []
-    for name, (ylabel, legends, caption) in (_CURVES | _trunk_losses(records)).items():
+    ours, pictures = _CURVES | (_OF_A_STUDENT if student else {}), []
+    for name, (ylabel, legends, caption) in (ours | _trunk_losses(records)).items():
         if not (drawn := {m: points for m in legends if len(points := curve(records, m))}):
             continue
         figure, axes = figures.new_figure("Epoch", ylabel, size=(figures.PANEL[0], 3.0))
@@ -64,11 +83,14 @@ def curve_pictures(records: Records, best_step: int | None) -> list[Picture]:
             style = figures.series(index, markevery=math.ceil(len(points) / _MOST_MARKERS))
             if metric in _ON_VALIDATION:
                 style |= figures.series(1)
-            elif name in _CURVES and len(points) > _MOST_MARKERS:
+            elif name in ours and len(points) > _MOST_MARKERS:
                 style["marker"] = None
             axes.plot(*points.T, label=legends[metric], **style)
         if kept_epoch is not None:
             axes.axvline(kept_epoch, label="Kept weights", **figures.GUIDE)
+        if last_taught and name == "distillation_loss":
+            epoch = last_taught * records[-1]["epoch"] / records[-1]["step"]
+            axes.axvline(epoch, label="Teacher dropped", **figures.GUIDE | {"linestyle": "--"})
         axes.set_xlim(left=0)
         values = np.concatenate(list(drawn.values()))[:, 1]
         if values.min() > 0 and values.max() > 20 * values.min():
@@ -80,7 +102,7 @@ def curve_pictures(records: Records, best_step: int | None) -> list[Picture]:
             figures.percent_axis(axes.yaxis)
         # Given outright, since matplotlib would hide a label that starts with "_".
         labels = [line.get_label() for line in axes.lines]
-        figures.add_legend(axes, 3 if name in _CURVES else 2, handles=axes.lines, labels=labels)
+        figures.add_legend(axes, 3 if name in ours else 2, handles=axes.lines, labels=labels)
         pictures.append(Picture(name, figure, caption))
     return pictures
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_FILTERS = 128
+TILES_A_ROW = 8
 _FILTERS_A_ROW = 16
 _MISTAKES_A_ROW = 4
 # Of a column's width.
@@ -23,6 +24,7 @@ _FIRST_COLUMN_GAP = 0.25
 _MISTAKE_CELL = (2.4, 0.95)
 _MISTAKE_SIDE = 0.82
 _ACROSS, _DOWN, _SIDE, _GAP = 1.18, 1.36, 0.96, 0.2
+_TILE = 1.08
 
 
 def mistakes_picture(arrays: Arrays, names: ClassLabels) -> Picture:
@@ -114,6 +116,22 @@ def contact_sheet(rows: Sequence[Sequence[Tile]]) -> "Figure":
             corner = x - across / 2, y - down / 2
             axes.add_patch(Rectangle(corner, across, down, fill=False, ec=colour, lw=width))
             axes.text(x, y + _SIDE / 2 + 0.05, text, fontsize=8, ha="center", va="top")
+    return figure
+
+
+def tile_sheet(rows: Sequence[Sequence[Tile]], paired: bool = False) -> "Figure":
+    """Rows of up to `TILES_A_ROW`. If the tiles are `paired`, each two stand together."""
+    images = [tile.image for tiles in rows for tile in tiles if tile.image is not None]
+    tall = _TILE * min(1, max(image.shape[0] / image.shape[1] for image in images))
+    down = tall + 0.24 + 0.13 * max(tile.text.count("\n") for tiles in rows for tile in tiles)
+    figure, axes = _canvas(TILES_A_ROW * _ACROSS + _GAP, len(rows) * down)
+    for row, tiles in enumerate(rows):
+        for column, (image, text, _) in enumerate(tiles):
+            closer = paired * (-1) ** column * (_ACROSS - _TILE - 0.02) / 2
+            x, top = (column + 0.5) * _ACROSS + _GAP / 2 + closer, row * down
+            if image is not None:
+                _draw(axes, image, x, top + tall / 2, (tall, _TILE))
+            axes.text(x, top + tall + 0.03, text, fontsize=7, ha="center", va="top")
     return figure
 
 

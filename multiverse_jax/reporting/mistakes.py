@@ -12,7 +12,7 @@ import numpy as np
 
 from multiverse_jax.errors import printable
 from multiverse_jax.evaluation.intervals import effective_size, interval
-from multiverse_jax.reporting import figures, galleries
+from multiverse_jax.reporting import figures, galleries, showing
 from multiverse_jax.reporting.lettering import ClassLabels
 from multiverse_jax.reporting.page import MISSING, Arrays, Picture, Result, Section, Table
 from multiverse_jax.reporting.summary import SPLITS, interval_text
@@ -97,9 +97,11 @@ def mistake_sections(
     named = reviewed and data_path is not None
     files = [_files_table(arrays, split, len(worst), data_path or "")] if named else []
     yield Section("Mistakes", text, tables, pictures, files)
+    yield from showing.looking_section(arrays, names)
     yield classes_section(arrays, class_names, kind)
     yield reliability_section(arrays, result, kind)
-    drawn = [*_named_classes(confusion), *confusion.labels[worst], *confusion.predictions[worst]]
+    drawn = _named_classes(confusion) + showing.classes_looked_at(arrays)
+    drawn += showing.classes_of_groups(arrays)
     if reviewed:
         yield _suspects_section(arrays, names, data_path)
         drawn += _suspect_classes(arrays)

@@ -72,13 +72,16 @@ class Picture:
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """`text` is plain; an empty line starts a new paragraph. `closing_tables` come last."""
+    """`text` is plain; an empty line starts a new paragraph. `warnings` follow it in a box,
+    and `closing_tables` come last.
+    """
 
     title: str
     text: str = ""
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
     closing_tables: Sequence[Table] = ()
+    warnings: Sequence[str] = ()
 
 
 def write_page(folder: Path, title: str, sections: Sequence[Section]) -> Path:

@@ -8,12 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from multiverse_jax.data.logbook import without_names
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import read_model
 from multiverse_jax.inference.scoring import validation_warning
 from multiverse_jax.models.names import is_built_in
-from multiverse_jax.reporting import embedding, galleries, mistakes, summary
+from multiverse_jax.reporting import embedding, galleries, mistakes, showing, summary
+from multiverse_jax.reporting.advice import advice
 from multiverse_jax.reporting.curves import Records, curve_pictures
+from multiverse_jax.reporting.lettering import ClassLabels
 from multiverse_jax.reporting.page import Arrays, Result, Section, write_page
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.storage import read_json
@@ -32,24 +35,40 @@ def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]
     config = folder.read_config()
     result = read_json(folder.result_file) if folder.result_file.exists() else {}
     records = folder.read_metrics()
+    arrays = _read_arrays(folder) if result else {}
+    found = folder.read_findings()
+    # Its figures say this too, for a run that has recorded no warnings.
+    found["warnings"] = [*dict.fromkeys([*found["warnings"], validation_warning(result)])]
+    warnings, notes = (
+        [text if names else without_names(text) for text in found[kind] if text]
+        for kind in ("warnings", "notes")
+    )
 
     paragraphs = (
         _status(folder, result, records),
-        f"The data is {folder.read_identity().data_summary}.",
-        validation_warning(result),
-        summary.advice(config, result),
+        " ".join([f"The data is {folder.read_identity().data_summary}.", *notes]),
+        result.get("teacher_note"),
+        advice(config, result, records, arrays),
     )
     text = "\n\n".join(filter(None, paragraphs))
-    sections = [Section("Summary", text, [summary.headline_table(result)])]
+    sections = [Section("Summary", text, [summary.headline_table(result)], warnings=warnings)]
     if choices := folder.read_choices():
-        text = "The run chose these values for itself, before it began."
+        text = "The run chose these values for itself."
         sections.append(Section("Choices", text, [summary.choices_table(choices)]))
-    if curves := curve_pictures(records, result.get("best_step")):
+    labels = ClassLabels(list(map(str, arrays.get("class_names", ()))))
+    if pictures := list(showing.data_pictures(arrays, labels)):
+        sections.append(Section("The images", pictures=pictures))
+    teaching = bool(config.distill.digest), result.get("teacher_last_step")
+    if curves := curve_pictures(records, result.get("best_step"), *teaching):
         sections.append(Section("Learning curves", pictures=curves))
     if result:
-        sections += _model_sections(folder, result, config.data.path if names else None)
+        sections += _model_sections(folder, result, arrays, config.data.path if names else None)
     sections.append(Section("Config", tables=[summary.config_table(config)]))
     return f"Run {config.name}", sections
+
+
+def advice_for(folder: RunFolder, result: Result) -> str:
+    return advice(folder.read_config(), result, folder.read_metrics(), _read_arrays(folder))
 
 
 def _status(folder: RunFolder, result: Result, records: Records) -> str:
@@ -70,9 +89,10 @@ def _status(folder: RunFolder, result: Result, records: Records) -> str:
     return text
 
 
-def _model_sections(folder: RunFolder, result: Result, data_path: str | None) -> Iterator[Section]:
+def _model_sections(
+    folder: RunFolder, result: Result, arrays: Arrays, data_path: str | None
+) -> Iterator[Section]:
     model = read_model(folder.model_file) if folder.model_file.exists() else None
-    arrays = _read_arrays(folder.evaluation_file) if folder.evaluation_file.exists() else {}
     if model and arrays:
         yield from mistakes.mistake_sections(model.class_names, arrays, result, data_path)
     if "augmented" in arrays:
@@ -100,7 +120,9 @@ def _model_sections(folder: RunFolder, result: Result, data_path: str | None) ->
         )
 
 
-def _read_arrays(path: Path) -> Arrays:
+def _read_arrays(folder: RunFolder) -> Arrays:
+    if not (path := folder.evaluation_file).exists():
+        return {}
     try:
         with path.open("rb") as file, np.load(file) as arrays:
             return dict(arrays)

@@ -13,6 +13,7 @@ from multiverse_jax.inference.model import Model, write_model
 from multiverse_jax.inference.recognising import with_known_rule
 from multiverse_jax.inference.scoring import assess
 from multiverse_jax.reporting.run_report import write_run_report
+from multiverse_jax.reporting.samples import sample_arrays
 from multiverse_jax.runs import RunFolder
 from multiverse_jax.training.checkpoints import Progress
 from multiverse_jax.training.compiled import CompiledRun
@@ -32,6 +33,10 @@ def finish(folder: RunFolder, compiled: CompiledRun, model: Model, progress: Pro
         learnt |= learnt_from(compiled.teaching, config.data, dataset)
         further |= teacher_figures(compiled.teaching, dataset)
     figures, arrays = assess(model, dataset)
+    try:
+        arrays |= sample_arrays(model, dataset, arrays)
+    except Exception as error:  # A user's trunk may do anything, and must still get its model.
+        logger.warning("The report will lack some pictures: %s", error)
     if any(config.augment.values()):
         arrays["augmented"] = augmented_sheet(
             compiled.examples, dataset.train.images, compiled.augment, dataset.preprocessing

@@ -137,6 +137,15 @@ def test_a_trunk_s_losses_are_drawn_under_their_own_names():
     assert figures.render(one.figure)["png"]
 
 
+def test_a_student_s_two_losses_share_no_axis():
+    records = [{"step": n, "epoch": n / 2, "loss": 30 - n, "validation_loss": n} for n in (2, 4)]
+    pictures = curves.curve_pictures(records, None, student=True, last_taught=3)
+    lines = {p.figure.axes[0].get_ylabel(): p.figure.axes[0].lines for p in pictures}
+    assert [list(line.get_ydata()) for line in lines["Cross-entropy"]] == [[2, 4]]
+    loss, dropped = lines["Distillation loss"]
+    assert (list(loss.get_ydata()), dropped.get_xdata()[0]) == ([28, 26], 1.5)
+
+
 def test_filters_are_averaged_over_copies_and_the_largest_comes_first():
     kernel = np.zeros((2, 1, 1, 3, 200))
     kernel[:, 0, 0, 0, 150] = 1
