@@ -77,7 +77,10 @@ def file_lock(path: Path, if_held: Callable[[], None]) -> Iterator[None]:
     except OSError as error:
         if error.errno not in _LOCKS_UNSUPPORTED:
             raise
-        logger.warning("%s has no file locks. Run one process at a time in it.", path.parent)
+        logger.warning(
+            "A folder has no file locks, so run one process at a time in it: %s.",
+            path.parent,
+        )
     try:
         yield
     finally:

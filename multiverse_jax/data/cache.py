@@ -50,7 +50,8 @@ def writing_to(folder: Path) -> contextlib.AbstractContextManager[None]:
 def cached_folder(folder: Path, build: Callable[[Path], Any]) -> Any:
     """Makes sure that `folder` holds what `build` writes, and returns what `build` returned.
 
-    `build` gets an empty folder, and its result must suit JSON.
+    `build` gets an empty folder, and its result must suit JSON. A folder that it makes there is
+    checked as one file would be.
     """
     if manifest := _intact_manifest(folder):
         return manifest["content"]
@@ -58,7 +59,9 @@ def cached_folder(folder: Path, build: Callable[[Path], Any]) -> Any:
         if manifest := _intact_manifest(folder):
             return manifest["content"]
         if folder.exists():
-            logger.warning("The cache entry %s fails its checks, and will be made again.", folder)
+            logger.warning(
+                "An entry of the cache fails its checks, and will be made again: %s.", folder
+            )
             shutil.rmtree(folder)
         partial = folder.with_name(f"{folder.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
@@ -77,7 +80,9 @@ def locked(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with file_lock(
         folder.with_name(f"{folder.name}.lock"),
-        lambda: logger.warning("Waiting for another process to finish %s.", folder),
+        lambda: logger.warning(
+            "Waiting for another process to finish an entry of the cache: %s.", folder
+        ),
     ):
         yield
 
@@ -116,12 +121,13 @@ def fingerprint(files: Sequence[str], root: Path) -> str:
 def _seal(folder: Path, content: Any) -> str:
     """Writes the manifest once the files are on the disk, so that a power cut loses both."""
     files = list(folder.iterdir())
-    for file in files:
+    # A folder's many files would take too long. What a power cut does to them fails the checks.
+    for file in filter(Path.is_file, files):
         with file.open("r+b") as stream:
             os.fsync(stream.fileno())
     _check_arrays(files)
     manifest = {
-        "sizes": {file.name: file.stat().st_size for file in files},
+        "sizes": {file.name: _size(file) for file in files},
         "checksums": {file.name: _checksum(file) for file in files},
         "content": content,
     }
@@ -157,7 +163,7 @@ def _checksums_hold(folder: Path, manifest: dict[str, Any]) -> bool:
     due = not note.exists() or note.read_bytes() != stamp.encode()
     for name, size in manifest["sizes"].items():
         read = due or size <= _ALWAYS_CHECKED_BYTES
-        if (folder / name).stat().st_size != size:
+        if _size(folder / name) != size:
             return False
         if read and _checksum(folder / name) != manifest["checksums"][name]:
             return False
@@ -170,13 +176,28 @@ def _checksums_hold(folder: Path, manifest: dict[str, Any]) -> bool:
 
 def _stamp(files: Sequence[Path]) -> str:
     """Changes when a file is written to, and also with time, for damage that leaves no trace."""
-    times = [(stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files)]
+    stats = (inner.stat() for file in files for inner in _files_of(file))
+    times = [(stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
     return digest_of(times, time.time() // _SECONDS_BETWEEN_CHECKS)
 
 
-def _checksum(file: Path) -> int:
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in _files_of(path))
+
+
+def _checksum(path: Path) -> int:
     checksum = 0
-    with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
+    for file in _files_of(path):
+        checksum = zlib.crc32(os.fsencode(file)[len(os.fsencode(path)) :], checksum)
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 20):
+                checksum = zlib.crc32(block, checksum)
     return checksum
+
+
+def _files_of(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [
+        Path(above, name) for above, _, names in sorted(os.walk(path)) for name in sorted(names)
+    ]

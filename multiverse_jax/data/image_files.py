@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from multiverse_jax.data.archives import unpacked
+from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.images import looks_like_image
 from multiverse_jax.errors import UserError, explain_os_errors, listed
 from multiverse_jax.storage import user_path
@@ -78,13 +80,14 @@ def walk(folder: str | Path, left_out: LeftOut, above: tuple[Path, ...] = ()) ->
     return images
 
 
-def expand(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
-    """The files named, with each folder replaced by the images in and below it."""
+def expand(paths: Sequence[str | os.PathLike[str]], cache_dir: str = "") -> list[str]:
+    """The files named, with each folder or archive replaced by the images in and below it."""
     files: list[str] = []
-    left_out = LeftOut()
+    left_out, root = LeftOut(), cache_root(cache_dir)
     for path in map(user_path, paths):
         with explain_os_errors(f"read {path}", "Check the path and its permissions."):
-            found = walk(path, left_out) if path.is_dir() else [str(path)]
+            folder = unpacked(path, root)
+            found = walk(folder, left_out) if folder.is_dir() else [str(path)]
         files += found
         if not found:
             left_out["without images"].append(str(path))

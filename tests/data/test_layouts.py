@@ -76,7 +76,7 @@ def test_a_doubt_names_the_field_that_decides(tmp_path, folders, message, classe
 def test_nested_classes(tmp_path, caplog):
     path = laid_out(tmp_path, "train/east/{}|train/west/{}|test/east/{}")
     assert load_path(path).class_names == ("east", "west")
-    assert "class_depth=2 makes the innermost folders the classes (ant, bee)" in caplog.text
+    assert "class_depth=2 makes the innermost folders the classes, such as ant, bee" in caplog.text
     dataset = load_path(path, class_depth=2)
     assert (dataset.class_names, len(dataset.test)) == (("ant", "bee"), 8)
     assert "full_class_names" in caplog.text

@@ -1,23 +1,23 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky 2009): the binary or Python version, packed or unpacked."""
 
+import contextlib
 import dataclasses
 import io
-import lzma
+import itertools
 import pickle
 import tarfile
-import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from multiverse_jax.data.archives import DAMAGE, TAR_SUFFIXES
 from multiverse_jax.data.cache import digest_of, fingerprint
 from multiverse_jax.data.sources.source import Listing, Part, Source, check_labels
 from multiverse_jax.errors import UserError
 
 ARCHIVES = {"cifar10": "cifar-10-binary.tar.gz", "cifar100": "cifar-100-binary.tar.gz"}
-_ARCHIVE_SUFFIXES = (".tar", ".gz", ".tgz", ".bz2", ".xz")
 _PIXELS = 3 * 32 * 32
 _REMEDY = "Download the binary version again from https://www.cs.toronto.edu/~kriz/cifar.html."
 
@@ -49,7 +49,7 @@ _KNOWN_FILES = frozenset(name for layout in _LAYOUTS for name in layout.files)
 
 def find_cifar(path: Path, root: Path, kind: str, *, training: bool) -> Source | None:
     """The archive or files at `path` or just below it. `kind` is the set wanted, or empty."""
-    if path.is_file() and path.suffix.lower() in _ARCHIVE_SUFFIXES:
+    if path.is_file() and path.suffix.lower() in TAR_SUFFIXES:
         files = [path]
     elif path.is_file():
         files = _unpacked(path.parent) if path.name in _KNOWN_FILES else []
@@ -66,6 +66,18 @@ def find_cifar(path: Path, root: Path, kind: str, *, training: bool) -> Source |
     )
 
 
+def is_cifar_archive(path: Path) -> bool:
+    """By its first members, which in CIFAR's are its own files or a few small notes."""
+    if path.is_file() and path.suffix.lower() in TAR_SUFFIXES:
+        with contextlib.suppress(*DAMAGE), tarfile.open(path) as archive:
+            for member in itertools.islice(archive, 20):
+                if member.isfile() and PurePosixPath(member.name).name in _KNOWN_FILES:
+                    return True
+                if member.size > 1 << 24:
+                    break
+    return False
+
+
 def _unpacked(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(_KNOWN_FILES) if (folder / name).is_file()]
 
@@ -74,7 +86,7 @@ def _below(folder: Path, kind: str) -> list[Path]:
     copies = {}
     for name, archive in ARCHIVES.items():
         for path in sorted(folder.glob(archive.replace("binary.tar.gz", "*"))):
-            is_archive = path.is_file() and path.suffix in _ARCHIVE_SUFFIXES
+            is_archive = path.is_file() and path.suffix in TAR_SUFFIXES
             if name not in copies and (files := [path] if is_archive else _unpacked(path)):
                 copies[name] = files
     if kind not in copies and len(copies) > 1:
@@ -125,7 +137,7 @@ def _read_archive(path: Path) -> dict[str, bytes]:
                     content[name] = file.read()
             # gzip checks its CRC only at the very end, where tarfile does not go.
             archive.fileobj.read(-1)
-    except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except DAMAGE as error:
         raise UserError(f"{path} is damaged or not a tar archive. {_REMEDY}") from error
     return content
 

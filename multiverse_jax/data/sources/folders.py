@@ -1,4 +1,4 @@
-"""A folder for each class, with or without folders for the splits. Failing that, its tables."""
+"""A folder for each class, perhaps within splits. Failing that, tables or the files' names."""
 
 import collections
 import contextlib
@@ -7,10 +7,13 @@ import functools
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from multiverse_jax.data.archives import is_archive_name
 from multiverse_jax.data.image_files import NOT_IMAGES, UNREADABLE, LeftOut, walk
+from multiverse_jax.data.sources.in_names import entries_by_name
+from multiverse_jax.data.sources.masks import MASKS, masks_among
 from multiverse_jax.data.sources.named_files import (
     Entry,
     class_name,
@@ -32,7 +35,10 @@ from multiverse_jax.errors import UserError, listed, printable
 # A folder that is named with only these words says what its files are, and not what they show.
 _KINDS_OF_FILE = frozenset({"images", "imgs", "img", "jpeg", "jpegimages", "jpg", "masks"})
 _TABLE_SUFFIXES = (".csv", ".tsv", "metadata.jsonl")
-_REMEDY = "Put the images in a folder for each class, or give a table of their labels."
+_REMEDY = (
+    "Put the images in a folder for each class, give a table of their labels, or name them all "
+    "like cat_1.jpg and dog_2.jpg."
+)
 # Predictions and noisy labels agree with the folders more than this, and unrelated groups less.
 _AGREEMENT = 2 / 3
 
@@ -68,6 +74,9 @@ class Folder:
     @property
     def lone(self) -> "Folder | None":
         return next(iter(self.folders.values())) if len(self.folders) == 1 else None
+
+    def without(self, images: Container[str]) -> "Folder":
+        return Folder(self.path, [image for image in self.images if image not in images])
 
     def is_wrapping(self, depth: int) -> bool:
         """Whether it holds only folders, and these go deep enough to be the classes."""
@@ -113,51 +122,93 @@ def folder_source(given: Path, hints: Hints, root: Path) -> Source:
         with contextlib.suppress(*([] if hints.binding else [NoLabelsError])):
             return from_tables(dataclasses.replace(hints, binding=True))
 
-    top = _unwrapped(whole, hints.class_depth)
+    masks = masks_among(whole.images, root) if hints.skip_masks else set()
+    photos = whole.without(masks)
+    top = _unwrapped(photos, hints.class_depth)
     splits = _split_folders(top, hints.class_depth)
     classes, reading = _class_folders(top, splits, hints)
-    if not hints.class_depth and (doubt := _why_not_classes(top, splits, classes)):
-        remedy = f"{_REMEDY} If these folders are the classes, add --config.data.class_depth=1."
+    doubt = "" if hints.class_depth else _why_not_classes(top, splits, classes)
+    entries, home, mask_folders = list[Entry](), "", list[str]()
+    if doubt or all(len(own) < 2 for own in classes.values()):
+        no_table = None
         try:
-            return from_tables(hints)
+            if tables:
+                return from_tables(hints)
         except NoLabelsError as error:
-            why_no_table = f"\n{error}" if tables else ""
-            raise UserError(f"{printable(doubt)}. {remedy}{why_no_table}") from None
-    if tables and all(len(own) < 2 for own in classes.values()):
-        return from_tables(hints)
-    if not classes:
+            no_table = error
+        entries, home = _by_name(photos, hints)
+        if doubt and not entries:
+            raise UserError(
+                f"{printable(doubt)}. {_REMEDY} If these folders are the classes, add "
+                "--config.data.class_depth=1." + (f"\n{no_table}" if no_table else "")
+            )
+        if no_table and not entries:
+            raise no_table
+    if entries:
+        reading = "the files' names give the classes"
+        unlabelled, giver = "their names give no class", "files' names"
+    elif classes:
+        _refuse_merged_names(classes, given)
+        if hints.class_depth != 1:
+            classes, mask_folders = _without_masks(classes)
+        entries = _in_folders(classes)
+        if hints.binding and not hints.for_folders:
+            _refuse_rival_tables([e for e in entries if e.split == "train"], tables, given)
+        _warn_of_other_depths(classes, hints)
+        unlabelled, giver = f"in no class folder{' of a split' if splits else ''}", "folders"
+    else:
         has = f" It has {listed(others, 2)}." if others else ""
         raise UserError(
             f"{given} has no class folders with images in a supported format.{has} {_REMEDY}"
         )
 
-    _refuse_merged_names(classes, given)
-    classes, masks = (classes, []) if hints.class_depth == 1 else _without_masks(classes)
-    entries = [
+    logger.info("Reading %s: %s.", printable(str(given)), printable(reading))
+    entries = spelt_alike(entries, given) if hints.merge_spellings else entries
+    grouped, used = grouped_by_tables(entries, list(map(Path, tables)), given, hints)
+    source = files_source(grouped, given, root, home)
+    for finding in missing_label_doubts(source.listing.class_names, given):
+        logger.warning("%s.", finding)
+    left_out[MASKS] = _standing_for(masks, whole)
+    left_out["the masks of the images beside them"] = mask_folders
+    left_out[unlabelled] = [path for path in _unused(photos, source) if path not in mask_folders]
+    left_out["without images"] = _empty_folders([top, *splits.values()], left_out)
+    left_out[f"the {giver} give the classes (to use a table, give it as the path)"] = [
+        table for table in tables if Path(table) not in used
+    ]
+    left_out.warn()
+    return source
+
+
+def _in_folders(classes: _Classes) -> list[Entry]:
+    return [
         Entry(split, label, image)
         for split, own in classes.items()
         for label, folders in zip(map(class_name, own), own.values(), strict=True)
         for folder in folders
         for image in folder.images
     ]
-    if hints.binding and not hints.for_folders:
-        _refuse_rival_tables([entry for entry in entries if entry.split == "train"], tables, given)
-    logger.info("Reading %s: %s.", printable(str(given)), printable(reading))
-    _warn_of_other_depths(classes, hints)
-    entries = spelt_alike(entries, given) if hints.merge_spellings else entries
-    entries, used = grouped_by_tables(entries, list(map(Path, tables)), given, hints)
-    source = files_source(entries, given, root)
-    for finding in missing_label_doubts(source.listing.class_names, given):
-        logger.warning("%s.", finding)
-    left_out["the masks of the images beside them"] = masks
-    unused = [path for path in _unused(whole, source) if path not in masks]
-    left_out[f"in no class folder{' of a split' if splits else ''}"] = unused
-    left_out["without images"] = _empty_folders([top, *splits.values()], left_out)
-    left_out["the folders give the classes (to use a table, give it as the path)"] = [
-        table for table in tables if Path(table) not in used
-    ]
-    left_out.warn()
-    return source
+
+
+def _by_name(whole: Folder, hints: Hints) -> tuple[list[Entry], str]:
+    """The images whose names give their classes, where no folder does, and the folder of all."""
+    top, above = whole, whole
+    while top.lone and not top.loose:
+        top, above = top.lone, top
+    wraps = top.name == above.name or is_archive_name(Path(above.path))
+    # One class is no use for training, but it may well be enrolled or scored.
+    is_a_class = not (wraps or split_in(top.name) or _names_a_kind_of_file(top.name))
+    if hints.for_folders if hints.binding else is_a_class:
+        return [], ""
+    images: dict[str, list[str]] = {}
+    for folder in top.folders.values():
+        if split := split_in(folder.name):
+            images.setdefault(split, []).extend(folder.images)
+    if "train" not in images:
+        images["train"] = [
+            i for f in top.folders.values() if not split_in(f.name) for i in f.images
+        ]
+        images["train"] += top.loose
+    return entries_by_name(images), top.path
 
 
 def has_split_folders(folder: Path) -> bool:
@@ -298,7 +349,7 @@ def _refuse_merged_names(folders: _Classes, name: Path) -> None:
         finding = f"The names of the folders {shown} in {name} are not UTF-8"
         if any(len(found) > 1 for found in garbled.values()):
             raise UserError(f"{finding}, so they cannot be told apart. Rename them.")
-        logger.warning("%s, so the names of their classes are garbled.", finding)
+        logger.warning("Classes are garbled, as their folders' names are not UTF-8: %s.", shown)
     for own in folders.values():
         seen: dict[str, str] = {}
         for folder in map(composed, own):
@@ -319,8 +370,7 @@ def _without_masks(classes: _Classes) -> tuple[_Classes, list[str]]:
         if len(masks) in (0, len(kinds)):
             return folder
         left_out.extend(inner.path for inner in masks)
-        dropped = {image for inner in masks for image in inner.images}
-        return Folder(folder.path, [image for image in folder.images if image not in dropped])
+        return folder.without({image for inner in masks for image in inner.images})
 
     kept = {
         split: {name: list(map(pictures, folders)) for name, folders in own.items()}
@@ -374,8 +424,8 @@ def _warn_of_other_depths(classes: _Classes, hints: Hints) -> None:
     folders = [folder for group in own.values() for folder in group]
     if joined := next((group for group in own.values() if len(group) > 1), None):
         logger.warning(
-            "Folders of one name count as one class, such as %s. "
-            "--config.data.full_class_names=True keeps them apart.",
+            "Folders of one name count as one class, unless you add "
+            "--config.data.full_class_names=True: %s.",
             listed([folder.path for folder in joined], 2),
         )
     depths = collections.Counter(f.depth_of(image) for f in folders for image in f.images)
@@ -384,7 +434,7 @@ def _warn_of_other_depths(classes: _Classes, hints: Hints) -> None:
     if not hints.class_depth and len(innermost) > len(folders):
         logger.warning(
             "The classes are %s, and the folders inside them are pooled. --config.data.class_depth"
-            "=%d makes the innermost folders the classes (%s); at 1, this note is not shown.",
+            "=%d makes the innermost folders the classes, such as %s. At 1, this note is not shown.",
             listed(list(own), 3),
             usual + 1,
             listed(list(dict.fromkeys(innermost)), 3),
@@ -392,20 +442,20 @@ def _warn_of_other_depths(classes: _Classes, hints: Hints) -> None:
 
 
 def _unused(whole: Folder, source: Source) -> list[str]:
-    """The images that are not in `source`. A folder stands for all of its own."""
+    """The images that are not in `source`."""
     parts = source.listing.parts.values()
     used = {os.path.normpath(str(image)) for part in parts for image in part.images}
-    unused = {image for image in whole.images if os.path.normpath(image) not in used}
+    return _standing_for({i for i in whole.images if os.path.normpath(i) not in used}, whole)
 
-    def within(folder: Folder) -> list[str]:
-        if unused.isdisjoint(folder.images):
-            return []
-        if unused.issuperset(folder.images):
-            return [folder.path]
-        loose = [image for image in folder.loose if image in unused]
-        return [path for inner in folder.folders.values() for path in within(inner)] + loose
 
-    return within(whole)
+def _standing_for(images: set[str], folder: Folder) -> list[str]:
+    """The paths of `images`, where a folder stands for all of its own."""
+    if images.isdisjoint(folder.images):
+        return []
+    if images.issuperset(folder.images):
+        return [folder.path]
+    below = [path for inner in folder.folders.values() for path in _standing_for(images, inner)]
+    return below + [image for image in folder.loose if image in images]
 
 
 def _empty_folders(holders: Iterable[Folder], left_out: LeftOut) -> list[str]:

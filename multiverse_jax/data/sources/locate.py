@@ -7,9 +7,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from multiverse_jax.data.archives import unpacked
 from multiverse_jax.data.cache import cache_root
 from multiverse_jax.data.sources.arrays import arrays_source, npz_source
-from multiverse_jax.data.sources.cifar import ARCHIVES, find_cifar
+from multiverse_jax.data.sources.cifar import ARCHIVES, find_cifar, is_cifar_archive
 from multiverse_jax.data.sources.digits import digits_source
 from multiverse_jax.data.sources.folders import folder_source, has_split_folders
 from multiverse_jax.data.sources.source import READING_FIELDS, Hints, Source
@@ -45,7 +46,7 @@ def _training_source(config: ConfigDict, root: Path) -> Source:
         )
     if name == "custom":
         return locate(config.path, config, training=True)
-    path = _existing(config.path)
+    path = _readable(config.path, root)
     with explain_os_errors(f"read {path}", "Check --config.data.path=..."):
         return _own_copy(name, path, config.extra, root, _hints(config, binding=True))
 
@@ -56,7 +57,8 @@ def locate(
     """Arrays, or what is at a path. Unless `training`, an official set needs only test files."""
     if not isinstance(given, str | os.PathLike):
         return arrays_source(given)
-    path, root, hints = _existing(given), cache_root(config.cache_dir), _hints(config, training)
+    root = cache_root(config.cache_dir)
+    path, hints = _readable(given, root), _hints(config, training)
     with explain_os_errors(f"read {path}", "Check the path and its permissions."):
         if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
             return table_source(path, hints, root)
@@ -69,8 +71,8 @@ def locate(
         if source is None and path.is_file():
             raise UserError(
                 f"{path} is not a data set. Give a folder with a folder of images for each "
-                "class, a .csv, .tsv or .npz file, official SVHN or CIFAR files, or a prepared "
-                "TFDS folder."
+                "class, a .zip or .tar.gz of one, a .csv, .tsv or .npz file, official SVHN or "
+                "CIFAR files, or a prepared TFDS folder."
             )
         return source or folder_source(path, hints, root)
 
@@ -131,8 +133,9 @@ def _hints(config: ConfigDict, binding: bool) -> Hints:
     return Hints(**{name: config[name] for name in READING_FIELDS}, binding=binding)
 
 
-def _existing(given: AnyPath) -> Path:
+def _readable(given: AnyPath, root: Path) -> Path:
+    """The path, if it exists, or the folder into which it was unpacked."""
     path = user_path(given).absolute()
     with explain_os_errors(f"read the data at {path}", "Check the path."):
         path.stat()
-    return path
+    return path if is_cifar_archive(path) else unpacked(path, root)

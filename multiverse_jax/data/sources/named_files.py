@@ -73,10 +73,10 @@ def usual_spellings(labels: Iterable[str], name: object) -> dict[str, str]:
     spellings = {label: usual[label_key(label)] for label in sorted(counts)}
     if merged := [f"{label!r} as {own!r}" for label, own in spellings.items() if label != own]:
         logger.warning(
-            "Labels in %s that differ only in case or in invisible characters are one class: %s. "
-            "--config.data.merge_spellings=False keeps them apart.",
-            name,
+            "Labels that differ only in case or in invisible characters are one class, unless "
+            "data.merge_spellings is False. Merged: %s, in %s.",
             listed(merged, 4),
+            name,
         )
     return spellings
 
@@ -131,11 +131,14 @@ def doubts_about(labels: Iterable[str], name: object) -> list[str]:
 
 def _doubt(found: Sequence[str], name: object, meaning: str) -> list[str]:
     remedy = f"{meaning}, remove those images"
-    return [f"In {name}, {label!r} counts as a class. {remedy}" for label in found[:1]]
+    return [f"{label!r} counts as a class. {remedy} from the data: {name}" for label in found[:1]]
 
 
-def files_source(entries: Iterable[Entry], name: Path, root: Path) -> Source:
-    """The splits keep the order of `entries`, and so do the files of each class."""
+def files_source(entries: Iterable[Entry], name: Path, root: Path, home: str = "") -> Source:
+    """The splits keep the order of `entries`, and so do the files of each class.
+
+    `home` is the folder whose own name does not matter, if that is not the one that holds `name`.
+    """
     by_class: dict[str, dict[str, list[Entry]]] = {}
     for entry in entries:
         by_class.setdefault(entry.split, {}).setdefault(entry.label, []).append(entry)
@@ -143,7 +146,7 @@ def files_source(entries: Iterable[Entry], name: Path, root: Path) -> Source:
     if all(label.isdecimal() for label in class_names):
         class_names.sort(key=int)
     _check_spellings(class_names, by_class.values(), name)
-    parts, every_file, beside = {}, [], os.path.normpath(name.parent)
+    parts, every_file, beside = {}, [], home or os.path.normpath(name.parent)
     for split, classes in by_class.items():
         members = [classes.get(label, []) for label in class_names]
         files = [entry.file for own in members for entry in own]
@@ -175,7 +178,7 @@ def _check_spellings(
         twin = seen.setdefault(gist(label), label)
         if twin == label:
             continue
-        finding = f"{name} has both {twin!r} and {label!r}"
+        finding = f"has both {twin!r} and {label!r}"
         if not any(twin in classes and label in classes for classes in splits):
-            raise UserError(f"{finding}, in different splits. Spell the class one way.")
-        logger.warning("%s, which count as two classes.", finding)
+            raise UserError(f"{name} {finding}, in different splits. Spell the class one way.")
+        logger.warning("The data %s, which count as two classes: %s.", finding, name)

@@ -13,7 +13,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from multiverse_jax.data.image_files import has_image_suffix
-from multiverse_jax.data.sources.named_files import Entry, doubts_about, files_source, spelt_alike
+from multiverse_jax.data.sources.masks import MASKS, masks_among
+from multiverse_jax.data.sources.named_files import (
+    Entry,
+    doubts_about,
+    files_source,
+    label_key,
+    spelt_alike,
+)
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS, Hints, Source, split_in
 from multiverse_jax.data.sources.tables.cells import (
     HEADINGS,
@@ -91,7 +98,7 @@ class Reading:
 
 def table_source(table: Path, hints: Hints, root: Path) -> Source:
     _refuse_folder_hints(table, hints)
-    reading = understand(table, table.parent, None, hints)
+    reading = understand(table, table.parent, None, hints, root)
     source = _source([reading], table, hints, root)
     named = {entry.file for entry in reading.entries}
     beside = (str(f) for folder in _folders_of(reading.entries) for f in Path(folder).glob("[!.]*"))
@@ -112,7 +119,7 @@ def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path
                 raise NoLabelsError(f"{table} has only placeholders for labels.")
             if not splits[table] and "train" in readings and readings["train"].split:
                 raise NoLabelsError(f"{table} is named for no split, unlike others.")
-            reading = understand(table, folder, splits[table], hints)
+            reading = understand(table, folder, splits[table], hints, root)
         except NoLabelsError as error:
             reasons.append(str(error))
             continue
@@ -126,7 +133,7 @@ def tables_source(folder: Path, tables: Sequence[Path], hints: Hints, root: Path
             " ".join([f"No table in {folder} gives the images' labels.", *reasons[:1]])
         )
     for reason in reasons:
-        logger.warning("Left out a table. %s", reason)
+        logger.warning("Left out a table: %s", reason)
     # A lone table is the same data whether it or its folder is given.
     only, *others = readings.values()
     return _source([only, *others], folder if others else only.table.path, hints, root)
@@ -176,7 +183,9 @@ def uppermost(tables: Sequence[Path]) -> list[Path]:
     return sorted(tables, key=lambda table: len(table.parts))[:_TABLES_TRIED]
 
 
-def understand(path: Path, top: Path, split: str | None, hints: Hints) -> Reading:
+def understand(
+    path: Path, top: Path, split: str | None, hints: Hints, root: Path | None = None
+) -> Reading:
     """Looks for the images from the table's folder, and then from `top`, the one that was given."""
     bases = [path.parent, top]
     if hints.image_folder:
@@ -189,7 +198,7 @@ def understand(path: Path, top: Path, split: str | None, hints: Hints) -> Readin
     errors = []
     for base in dict.fromkeys(bases):
         try:
-            return _read(path, FileFinder(base), split, hints)
+            return _read(path, FileFinder(base, root if hints.skip_masks else None), split, hints)
         except UserError as error:
             errors.append(error)
     raise next((error for error in errors if not isinstance(error, NoLabelsError)), errors[0])
@@ -205,6 +214,9 @@ def _read(path: Path, finder: FileFinder, split: str | None, hints: Hints) -> Re
         )
     table.refuse(paths, lambda cell: not cell, "has no path. Fill it in or remove it.")
     labels = labels_in(table, roles["label"])
+    if hints.merge_spellings and (blank := [n for n in set(labels) if not label_key(n)]):
+        row = min(map(labels.index, blank))
+        raise table.refusal(row, "has only invisible characters as its label. Fill it in.")
     if roles["split"]:
         splits = splits_in(table, roles["split"])
         files, starts = finder.files(paths.cells, splits)
@@ -259,6 +271,9 @@ def _source(readings: Sequence[Reading], name: Path, hints: Hints, root: Path) -
     for reading in _with_groups(readings, hints):
         reading.tell()
         entries += reading.entries
+    if hints.skip_masks and (masks := masks_among(sorted(e.file for e in entries), root)):
+        logger.warning("Left out, as %s: %s.", MASKS, listed(sorted(masks), 3))
+        entries = [entry for entry in entries if entry.file not in masks]
     entries = spelt_alike(entries, name) if hints.merge_spellings else entries
     _refuse_several_labels(entries, name)
     for doubt in doubts_about({entry.label for entry in entries}, name):

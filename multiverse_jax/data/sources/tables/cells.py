@@ -144,7 +144,8 @@ def _separator(text: str, finder: FileFinder, path: Path) -> tuple[str, Callable
     samples = {
         mark: list(itertools.islice(_rows(start, mark), ROWS_SAMPLED)) for mark in _SEPARATORS
     }
-    for names_file in (finder.is_literal, finder.matches):
+    sampled = (cell for rows in samples.values() for _, cells in rows for cell in cells)
+    for names_file in finder.tests(sampled):
         counts = {
             mark: sum(len(cells) > 1 and any(map(names_file, cells)) for _, cells in rows)
             for mark, rows in samples.items()

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -123,14 +123,20 @@ def path_column(table: Table, finder: FileFinder, hints: Hints) -> list[Column]:
     if given := given_column(table, "path", hints):
         return given
     for columns in (_headed("path", table.columns), table.columns):
-        for names_file in (finder.is_literal, finder.matches):
-            # Different cells are counted, since the labels 0 and 1 also fit 0.jpg and 1.jpg.
-            samples = {column: set(column.cells[:ROWS_SAMPLED]) for column in columns}
-            counts = {c: sum(bool(names_file(cell)) for cell in samples[c]) for c in columns}
-            if found := [c for c in columns if counts[c] > 0.9 * max(counts.values())]:
+        for names_file in finder.tests(cell for c in columns for cell in c.cells[:ROWS_SAMPLED]):
+            if found := _naming_most(columns, names_file):
                 # A column without a heading, beside columns with one, numbers the rows.
-                return _at_most_one(table, "path", [c for c in found if c.heading] or found)
+                found = [c for c in found if c.heading] or found
+                # Any count fits names that are numbers, once those may have lost their zeros.
+                exact = _naming_most(found, finder.matches) if len(found) > 1 else []
+                return _at_most_one(table, "path", exact or found)
     raise NoLabelsError(f"No column of {table.path} names files in or below {finder.base}.")
+
+
+def _naming_most(columns: Sequence[Column], names_file: Callable[[str], object]) -> list[Column]:
+    # Different cells are counted, since the labels 0 and 1 also fit 0.jpg and 1.jpg.
+    counts = {c: sum(map(bool, map(names_file, set(c.cells[:ROWS_SAMPLED])))) for c in columns}
+    return [column for column in columns if counts[column] > 0.9 * max(counts.values())]
 
 
 def _evident_labels(table: Table, free: Sequence[Column]) -> list[Column]:
