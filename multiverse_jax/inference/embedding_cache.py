@@ -44,12 +44,12 @@ def cached_embeddings(
     reader: ImageReader, files: Sequence[str], database: Path
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The places in `files` and the embeddings of some readable ones at a time."""
-    store, stamps = _Store(database), [_stamp(file) for file in files]
+    store, stamps = _Store(database), [stamp_of(file) for file in files]
     contents: list[bytes] = []
     missing: list[int] = []
     for block in blocks(len(files), max(reader.model.embedding_size, _LEAST_WIDTH)):
         places, known = range(block.start, block.stop), store.get(stamps[block])
-        contents += [known.get(stamps[n]) or _content(files[n]) for n in places]
+        contents += [known.get(stamps[n]) or content_of(files[n]) for n in places]
         store.put({stamps[n]: contents[n] for n in places if stamps[n] not in known})
         stored = store.get(contents[block])
         missing += [n for n in places if contents[n] not in stored]
@@ -65,7 +65,7 @@ def cached_embeddings(
         some = [missing[row] for row in batch.rows]
         new = zip(some, batch.embeddings.astype("<f4"), strict=True)
         # A file that changed meanwhile must not lend its embedding to the old content.
-        store.put({contents[n]: e.tobytes() for n, e in new if _content(files[n]) == contents[n]})
+        store.put({contents[n]: e.tobytes() for n, e in new if content_of(files[n]) == contents[n]})
         yield np.array(some), batch.embeddings
 
 
@@ -125,7 +125,7 @@ def _sealed(key: bytes, value: bytes) -> bytes:
     return value + zlib.crc32(key + value).to_bytes(4)
 
 
-def _stamp(file: str) -> bytes:
+def stamp_of(file: str) -> bytes:
     with contextlib.suppress(OSError, ValueError):
         stat = os.stat(file)  # noqa: PTH116  (pathlib doubles the time for a large folder)
         # A file written more recently could change again and keep its times.
@@ -136,7 +136,7 @@ def _stamp(file: str) -> bytes:
     return b""
 
 
-def _content(file: str) -> bytes:
+def content_of(file: str) -> bytes:
     with contextlib.suppress(OSError, ValueError), Path(file).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()[:_KEY_BYTES]
     return b""

@@ -54,6 +54,7 @@ def test_labels_in_names(tmp_path, layouts, expected):
         "img{}|IMG_E000{}|Screenshot ({})",
         "PXL_20240101_12000{}|IMG-20240101-WA000{}",
         "clip01_frame_{}|clip02_frame_{}",
+        "exp1_num_{}|exp2_num_{}",
         "train_{}|test_{}",
         "cat_{}|dog_{}|IMG_000{}",
         "jet_737_{}|jet_747_{}|prop_{}",

@@ -55,4 +55,6 @@ def entries_by_name(images: Mapping[str, Sequence[str]]) -> list[Entry]:
     sizes = collections.Counter(label_key(e.label) for e in entries if e.split == "train")
     repeated = sum(size for size in sizes.values() if size > 1)
     are_splits = len(set(map(split_in, sizes)) - {None}) > 1
-    return entries if len(sizes) > 1 and 2 * repeated > sizes.total() and not are_splits else []
+    # Labels that differ only in a number, as exp1 and exp2 do, count shots or batches.
+    kinds = {tuple(re.split(r"[0-9]+", label)) for label in sizes}
+    return entries if len(kinds) > 1 and 2 * repeated > sizes.total() and not are_splits else []
