@@ -349,7 +349,7 @@ def _refuse_merged_names(folders: _Classes, name: Path) -> None:
         finding = f"The names of the folders {shown} in {name} are not UTF-8"
         if any(len(found) > 1 for found in garbled.values()):
             raise UserError(f"{finding}, so they cannot be told apart. Rename them.")
-        logger.warning("Classes are garbled, as their folders' names are not UTF-8: %s.", shown)
+        logger.warning("Names of folders that are not UTF-8 give garbled classes: %s.", shown)
     for own in folders.values():
         seen: dict[str, str] = {}
         for folder in map(composed, own):
