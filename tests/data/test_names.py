@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from multiverse_jax.data.sources.locate import locate
 from multiverse_jax.data.sources.named_files import label_key
 from multiverse_jax.errors import UserError
-from tests.data.samples import data_config, write_images
+from tests.data.samples import data_config, pixels, write_images
 
 
 def read(path, training=True, **fields):
@@ -103,6 +103,16 @@ def test_spellings_of_a_label_are_one_class(tmp_path, caplog):
 def test_spellings_of_a_folder_are_one_class(tmp_path):
     folder = named(tmp_path, "train/Cat/{}|train/Cat/1{}|train/dog/{}|test/cat/{}")
     assert counts_of(read(folder)) == {"train": {"Cat": 6, "dog": 3}, "test": {"Cat": 3}}
+
+
+def test_spellings_in_arrays_are_one_class(tmp_path):
+    arrays = {"x_train": pixels(4), "y_train": ["cat", "Cat", "dog", "cat\u200b"]}
+    np.savez(tmp_path / "a.npz", **arrays)
+    for data in (arrays, tmp_path / "a.npz"):
+        merged, apart = read(data), read(data, merge_spellings=False)
+        assert counts_of(merged) == {"train": {"Cat": 3, "dog": 1}}
+        assert len(apart.listing.class_names) == 4
+        assert merged.fingerprint != apart.fingerprint
 
 
 @given(st.text("aBé猫 1", min_size=2), st.sampled_from("\u200b\u200e\ufeff\xad\ufe0f"), st.data())

@@ -1,5 +1,6 @@
 """Arrays under keys such as x_train: in an .npz file, or in a dict that a program hands over."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -16,7 +17,8 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from multiverse_jax.data.cache import cache_root, fingerprint
+from multiverse_jax.data.archives import DAMAGE
+from multiverse_jax.data.cache import cache_root, digest_of, fingerprint
 from multiverse_jax.data.images import (
     AnyImage,
     UnreadableImageError,
@@ -25,7 +27,12 @@ from multiverse_jax.data.images import (
     upright,
 )
 from multiverse_jax.data.inputs import check_pixels, is_picture, is_pixel_array
-from multiverse_jax.data.sources.named_files import NO_LABEL, doubts_about
+from multiverse_jax.data.sources.named_files import (
+    NO_LABEL,
+    doubts_about,
+    label_key,
+    usual_spellings,
+)
 from multiverse_jax.data.sources.source import (
     SPLIT_SPELLINGS,
     Listing,
@@ -45,7 +52,7 @@ _MAX_CLASSES = 1_000_000
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
-def arrays_source(arrays: Mapping[str, Any]) -> Source:
+def arrays_source(arrays: Mapping[str, Any], merge_spellings: bool = False) -> Source:
     """The images may also be lists of paths, Pillow images or open files."""
     name = "the given data"
     if not isinstance(arrays, Mapping):
@@ -53,7 +60,9 @@ def arrays_source(arrays: Mapping[str, Any]) -> Source:
     keys = usual_keys(arrays)
     if unknown := [key for key in arrays if key not in keys]:
         raise UserError(f"Unknown array {unknown[0]!r} in {name}. Give {_LAYOUT}.")
-    listing = read_arrays({usual: arrays[key] for key, usual in keys.items()}, name)
+    listing = read_arrays(
+        {usual: arrays[key] for key, usual in keys.items()}, name, merge_spellings
+    )
     content = hashlib.sha256(repr((listing.class_names, listing.named)).encode())
     for split, part in sorted(listing.parts.items()):
         content.update(split.encode() + part.labels.tobytes())
@@ -81,7 +90,7 @@ def usual_keys(keys: Collection[str]) -> dict[str, str]:
     return understood
 
 
-def read_arrays(arrays: Mapping[str, Any], name: str) -> Listing:
+def read_arrays(arrays: Mapping[str, Any], name: str, merge_spellings: bool = False) -> Listing:
     keys = _keys_by_split(arrays, name)
     labels = {split: _as_text(arrays[y], f"{y} in {name}") for split, (_, y) in keys.items()}
     images = {split: as_stored(arrays[x], f"{x} in {name}") for split, (x, _) in keys.items()}
@@ -89,7 +98,10 @@ def read_arrays(arrays: Mapping[str, Any], name: str) -> Listing:
     class_names = _class_names(arrays, name)
     doubts: list[str] = []
     if labels and all(y.dtype.kind == "U" for y in labels.values()):
-        found = np.unique(np.concatenate([y.ravel() for y in labels.values()])).tolist()
+        if merge_spellings and not class_names:
+            usual = usual_spellings(_all_of(labels.values()), name)
+            labels = {s: np.vectorize(usual.get, otypes=[object])(y) for s, y in labels.items()}
+        found = sorted(set(_all_of(labels.values())))
         if missing := sorted(NO_LABEL.intersection(found).difference(class_names)):
             raise UserError(
                 f"Some labels in {name} are missing ({missing[0]!r}). Remove those rows."
@@ -111,6 +123,10 @@ def read_arrays(arrays: Mapping[str, Any], name: str) -> Listing:
         return Listing(parts, class_names, warnings=tuple(doubts))
     classes = 1 + max(int(part.labels.max()) for part in parts.values())
     return Listing(parts, tuple(map(str, range(classes))), named=False)
+
+
+def _all_of(labels: Iterable[np.ndarray]) -> list[str]:
+    return [label for y in labels for label in y.ravel().tolist()]
 
 
 def _keys_by_split(arrays: Mapping[str, Any], name: str) -> dict[str, tuple[str, str]]:
@@ -206,11 +222,25 @@ def _one_image(item: Any, name: str) -> AnyImage:
     return check_pixels(np.asarray(item)[None], f"An image of {name}")[0]
 
 
-def npz_source(path: Path, root: Path) -> Source:
-    return Source("arrays", str(path), fingerprint([str(path)], root), lambda: _read(path))
+def npz_source(path: Path, root: Path, merge_spellings: bool = False) -> Source:
+    content = fingerprint([str(path)], root)
+    if merging := merge_spellings and _has_spellings(path):
+        content = digest_of(content, "merged")
+    return Source("arrays", str(path), content, lambda: _read(path, merging))
 
 
-def _read(path: Path) -> Listing:
+def _has_spellings(path: Path) -> bool:
+    """Whether one label is spelt in several ways. If the file is faulty, `_read` says so."""
+    with contextlib.suppress(UserError, *DAMAGE), zipfile.ZipFile(path) as archive:
+        members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+        keys = [key for key, usual in usual_keys(members).items() if usual.startswith("y_")]
+        labels = [_as_text(_read_member(path, archive, members[key]), key) for key in keys]
+        names = set(_all_of(y for y in labels if y.dtype.kind == "U"))
+        return len(set(map(label_key, names))) < len(names)
+    return False
+
+
+def _read(path: Path, merge_spellings: bool) -> Listing:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
@@ -226,8 +256,10 @@ def _read(path: Path) -> Listing:
         warning = f"Left out, as not named like x_train or y_test: the arrays {listed(unused)}"
         if not keys:
             raise UserError(f"There is no x_train in {path}, only {listed(unused)}. Rename them.")
-        return dataclasses.replace(read_arrays(arrays, str(path)), warnings=(warning,))
-    return read_arrays(arrays, str(path))
+        return dataclasses.replace(
+            read_arrays(arrays, str(path), merge_spellings), warnings=(warning,)
+        )
+    return read_arrays(arrays, str(path), merge_spellings)
 
 
 def _read_member(path: Path, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> np.ndarray:

@@ -434,7 +434,7 @@ def _warn_of_other_depths(classes: _Classes, hints: Hints) -> None:
     if not hints.class_depth and len(innermost) > len(folders):
         logger.warning(
             "The classes are %s, and the folders inside them are pooled. --config.data.class_depth"
-            "=%d makes the innermost folders the classes, such as %s. At 1, this note is not shown.",
+            "=%d makes the innermost folders the classes, such as %s. At 1, this is not shown.",
             listed(list(own), 3),
             usual + 1,
             listed(list(dict.fromkeys(innermost)), 3),

@@ -56,7 +56,7 @@ def locate(
 ) -> Source:
     """Arrays, or what is at a path. Unless `training`, an official set needs only test files."""
     if not isinstance(given, str | os.PathLike):
-        return arrays_source(given)
+        return arrays_source(given, config.merge_spellings)
     root = cache_root(config.cache_dir)
     path, hints = _readable(given, root), _hints(config, training)
     with explain_os_errors(f"read {path}", "Check the path and its permissions."):
@@ -66,7 +66,7 @@ def locate(
             find_svhn(path, root, extra=False, training=training)
             or find_cifar(path, root, "", training=training)
             or find_prepared(path, root, "")
-            or _find_npz(path, root)
+            or _find_npz(path, root, hints)
         )
         if source is None and path.is_file():
             raise UserError(
@@ -110,7 +110,9 @@ def _own_copy(name: str, path: Path, extra: bool, root: Path, hints: Hints) -> S
         source = source or find_prepared(path, root, TFDS_NAMES[name], extra=extra)
         if source is None and not extra:
             has_splits = path.is_dir() and has_split_folders(path)
-            source = folder_source(path, hints, root) if has_splits else _find_npz(path, root)
+            source = (
+                folder_source(path, hints, root) if has_splits else _find_npz(path, root, hints)
+            )
     if source is None:
         raise UserError(
             f"{path} does not hold {name}. --config.data.path takes {needed}; "
@@ -119,13 +121,15 @@ def _own_copy(name: str, path: Path, extra: bool, root: Path, hints: Hints) -> S
     return source
 
 
-def _find_npz(path: Path, root: Path) -> Source | None:
+def _find_npz(path: Path, root: Path, hints: Hints) -> Source | None:
     """The file itself, or the only .npz in a folder that has no folders."""
     if path.is_file():
-        return npz_source(path, root) if path.suffix.lower() == ".npz" else None
+        return (
+            npz_source(path, root, hints.merge_spellings) if path.suffix.lower() == ".npz" else None
+        )
     files = list(path.glob("*.npz"))
     if len(files) == 1 and not any(child.is_dir() for child in path.iterdir()):
-        return npz_source(files[0], root)
+        return npz_source(files[0], root, hints.merge_spellings)
     return None
 
 
