@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 from multiverse_jax.data.image_files import has_image_suffix
 from multiverse_jax.data.inputs import as_images, check_pixels, is_picture
 from multiverse_jax.errors import UserError, explain_os_errors, printable
-from multiverse_jax.inference.evidence import evidence_maps
+from multiverse_jax.inference.evidence import evidence_for
 from multiverse_jax.inference.model import CopyRule, Images, Model
 from multiverse_jax.inference.predicting import is_path
 from multiverse_jax.outputs import checked_output
@@ -42,7 +42,7 @@ class MapFolder:
                     )
         checked_output(self.path / "map.png", [".png"])
         # A net without maps is refused before any row is printed.
-        evidence_maps(model, np.zeros((1, *model.preprocessing.image_shape), np.uint8), copies)
+        evidence_for(model, np.zeros((1, *model.preprocessing.image_shape), np.uint8), copies)
 
     def others_among(self, items: Sequence[Images]) -> Sequence[Images]:
         """Without the maps of an earlier call, which may lie below a folder that is read."""
@@ -58,13 +58,13 @@ class MapFolder:
         """Writes a file for each of these readable images, and gives their paths."""
         geometry, info = self.model.preprocessing, PngImagePlugin.PngInfo()
         info.add_text(*_MARK)
-        maps = evidence_maps(self.model, as_images(items, geometry), self.copies)
+        evidence = evidence_for(self.model, as_images(items, geometry), self.copies)
         files = list(map(self._new_file, names))
-        for item, evidence, file in zip(items, maps, files, strict=True):
+        for row, (item, file) in enumerate(zip(items, files, strict=True)):
             given = (
                 item if is_picture(item) else check_pixels(np.asarray(item)[None], "An image")[0]
             )
-            drawn = overlay(whole_picture(given, geometry, *_SIDES), evidence, geometry)
+            drawn = overlay(whole_picture(given, geometry, *_SIDES), evidence, row, geometry)
             with replacing(file) as output:
                 Image.fromarray(drawn).save(output, "PNG", pnginfo=info, compress_level=1)
         return list(map(str, files))

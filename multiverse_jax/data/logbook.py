@@ -16,7 +16,7 @@ from multiverse_jax.errors import printable
 logger = logging.getLogger(__name__)
 
 # These tell of the machine's chores, which leave no trace in a result.
-_UNRECORDED = ("data.cache", "data.sources.download", "storage")
+_UNRECORDED = ("data.cache", "data.sources.download", "storage", "finishing.drawing")
 _NAMES_FOLLOW = re.compile(r":\s|,? \(?such as ")
 _UPPER_FOLDERS = re.compile(r"(?<![^\s(='\"])(?:[A-Za-z]:|~|\.\.)?[/\\](?:[^\s/\\]+[/\\])+")
 

@@ -6,7 +6,7 @@ place, and the gradient gives those terms exactly.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,22 +30,36 @@ class NoMapError(UserError):
         super().__init__(f"There is no exact map of where this net looks, since {reason}.")
 
 
-def evidence_maps(model: Model, images: Inputs, copies: CopyRule = "weights") -> np.ndarray:
-    """(N, rows, columns) for each image's likeliest class, whose logit is the mean plus a bias."""
+class Evidence(NamedTuple):
+    """For each image's likeliest class, whose logit is the mean of the map plus a bias.
+
+    Attributes:
+        maps: (N, rows, columns).
+        down: The centre of each row, as a share of the input's height.
+        across: The same for the columns.
+    """
+
+    maps: np.ndarray
+    down: np.ndarray
+    across: np.ndarray
+
+
+def evidence_for(model: Model, images: Inputs, copies: CopyRule = "weights") -> Evidence:
     if copies == "probabilities":
         raise NoMapError("a mean of probabilities is no sum over places")
-    maps, bent = zip(*model.forward(images, model.path_of(copies), _evidence), strict=True)
-    if np.concatenate(bent).any():
+    batches = model.forward(images, model.path_of(copies), _evidence)
+    maps, bent, down, across = map(np.concatenate, zip(*batches, strict=True))
+    if bent.any():
         raise NoMapError("its layers after the last feature maps are neither linear nor ReLUs")
-    return np.concatenate(maps)
+    return Evidence(maps, down[0], across[0])
 
 
-def _evidence(module: Classifier, x: jax.Array, path: CopyPath) -> tuple[jax.Array, jax.Array]:
-    """The maps, and for each image whether they are only an approximation."""
+def _evidence(module: Classifier, x: jax.Array, path: CopyPath) -> tuple[jax.Array, ...]:
+    """For each image: its map, whether that is only an approximation, and the centres."""
     unbound, variables = module.unbind()
     # The fast convolutions reshape their maps, and cannot be differentiated twice.
     net = for_any_backend(unbound)
-    places, rest = _cut(lambda x: net.apply(variables, x, path=path, method="features"), x)
+    places, rest, centres = _cut(lambda x: net.apply(variables, x, path=path, method="features"), x)
 
     def best_logits(features: jax.Array) -> jax.Array:
         embeddings = net.clone(takes_features=True).apply(
@@ -62,11 +76,12 @@ def _evidence(module: Classifier, x: jax.Array, path: CopyPath) -> tuple[jax.Arr
     weights = jax.grad(best_logits)(rest(places))
     slope, bend = jax.jvp(jax.grad(lambda z: jnp.vdot(rest(z), weights)), (places,), (places,))
     _, rows, columns, _ = places.shape
-    return rows * columns * (slope * places).sum(axis=3), (bend != 0).any(axis=(1, 2, 3))
+    maps, bent = rows * columns * (slope * places).sum(axis=3), (bend != 0).any(axis=(1, 2, 3))
+    return maps, bent, *(jnp.tile(along, (len(x), 1)) for along in centres)
 
 
-def _cut(trunk: Callable[[jax.Array], Any], x: jax.Array) -> tuple[jax.Array, Callable[..., Any]]:
-    """The trunk's last maps (N, rows, columns, M) for `x`, and the function from them onwards."""
+def _cut(trunk: Callable[[jax.Array], Any], x: jax.Array) -> tuple[Any, ...]:
+    """The trunk's last maps (N, rows, columns, M) for `x`, the function from them on, and centres."""
     program = jax.make_jaxpr(trunk)(x)
     jaxpr = program.jaxpr
     varying = set(jaxpr.invars)
@@ -92,7 +107,40 @@ def _cut(trunk: Callable[[jax.Array], Any], x: jax.Array) -> tuple[jax.Array, Ca
 
     on_weights = [e for e in jaxpr.eqns if varying.isdisjoint(e.outvars)]
     on_maps = [e for e in after if not varying.isdisjoint(e.outvars)]
-    return part(outvars=maps)(x), part(invars=maps, eqns=on_weights + on_maps)
+    centres = [_centres(jaxpr, maps[0], axis) for axis in (1, 2)]
+    return part(outvars=maps)(x), part(invars=maps, eqns=on_weights + on_maps), centres
+
+
+def _centres(jaxpr: Any, maps: Any, axis: int) -> np.ndarray:
+    """Where the places lie along an axis of the input, as shares of it.
+
+    They are seldom spread evenly over it: strides with padding move them by up to half a place.
+    """
+    side = jaxpr.invars[0].aval.shape[axis]
+    # For each set of maps: the centre of its first place, and the step to the next, in pixels.
+    grids = {jaxpr.invars[0]: (0.5, 1)}
+    for equation in jaxpr.eqns:
+        given = [atom for atom in equation.invars if isinstance(atom, Var) and atom in grids]
+        for made in filter(_has_places, equation.outvars if given else ()):
+            (first, step), size = grids[given[0]], given[0].aval.shape[axis]
+            shift, stride = _window(equation, axis, size, made.aval.shape[axis])
+            grids[made] = first + step * shift, step * stride
+    count = maps.aval.shape[axis]
+    first, step = grids.get(maps, (side / count / 2, side / count))
+    return (first + step * np.arange(count)) / side
+
+
+def _window(equation: Any, axis: int, before: int, after: int) -> tuple[float, int]:
+    """The centre of an operation's first window, and its stride."""
+    settings = equation.params
+    if equation.primitive.name == "conv_general_dilated" and max(settings["lhs_dilation"]) == 1:
+        size = equation.invars[1].aval.shape[settings["dimension_numbers"].rhs_spec[axis + 1]]
+        reach = (size - 1) * settings["rhs_dilation"][axis - 1] / 2
+        return reach - settings["padding"][axis - 1][0], settings["window_strides"][axis - 1]
+    # Anything else that changes the size is taken to pool, or else to pad or cut both ends.
+    if (stride := int(before / after + 0.4)) > 1:
+        return (stride - 1) / 2, stride
+    return (before - after) / 2, 1
 
 
 def _variables(atoms: Any) -> set[Var]:
@@ -100,7 +148,7 @@ def _variables(atoms: Any) -> set[Var]:
 
 
 def _has_places(variable: Any) -> bool:
-    shape = variable.aval.shape
+    shape = getattr(variable.aval, "shape", ())
     return len(shape) == 4 and shape[1] * shape[2] > 1
 
 

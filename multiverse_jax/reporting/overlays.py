@@ -6,6 +6,7 @@ import numpy as np
 
 from multiverse_jax.data.images import AnyImage, decode_image, stored_shape
 from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.inference.evidence import Evidence
 
 # What black and white become. The picture's own colours would be taken for evidence.
 _UNLIT = np.array([(0, 0, 10), (135, 140, 160)])
@@ -14,9 +15,9 @@ _UNSEEN = np.array([(0, 0, 0), (40, 40, 40)])
 
 
 def overlay(
-    picture: np.ndarray, evidence: np.ndarray, geometry: Geometry | None = None
+    picture: np.ndarray, evidence: Evidence, row: int, geometry: Geometry | None = None
 ) -> np.ndarray:
-    """uint8 (H, W, 3): orange where the evidence is for the class, and grey elsewhere.
+    """uint8 (H, W, 3): orange where that row's map speaks for the class, and grey elsewhere.
 
     `geometry` says how the net was given the picture, unless that is its input already. What
     the net was not shown is nearly black.
@@ -25,8 +26,9 @@ def overlay(
     covered, seen = spans(height, width, geometry) if geometry else np.array([(height, width)] * 2)
     # From the picture's centre to that of each pixel.
     down, across = (np.arange(side) + 0.5 - side / 2 for side in (height, width))
-    rows, columns = map(_blending, (down / covered[0], across / covered[1]), evidence.shape)
-    light = (rows @ evidence @ columns.T).clip(min=0)
+    rows = _blending(0.5 + down / covered[0], evidence.down)
+    columns = _blending(0.5 + across / covered[1], evidence.across)
+    light = (rows @ evidence.maps[row] @ columns.T).clip(min=0)
     # Squared, since neighbouring places see much the same, and the strongest should stand out.
     light = np.square(light / (light.max() or 1))[..., None]
     grey = picture.mean(axis=2, keepdims=True) / 255
@@ -51,10 +53,9 @@ def spans(height: float, width: float, geometry: Geometry) -> np.ndarray:
     return np.array([covered, np.minimum(covered, kept)])
 
 
-def _blending(offsets: np.ndarray, places: int) -> np.ndarray:
+def _blending(pixels: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Weights (pixels, places) that interpolate between the centres of the places."""
-    centres = (np.arange(places) + 0.5) / places - 0.5
-    return np.column_stack([np.interp(offsets, centres, one) for one in np.eye(places)])
+    return np.column_stack([np.interp(pixels, centres, one) for one in np.eye(len(centres))])
 
 
 def whole_picture(image: AnyImage, geometry: Geometry, least: int, most: int) -> np.ndarray:

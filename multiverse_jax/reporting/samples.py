@@ -7,7 +7,7 @@ import numpy as np
 
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.data.images import UnreadableImageError, stored_shape
-from multiverse_jax.inference.evidence import NoMapError, evidence_maps
+from multiverse_jax.inference.evidence import NoMapError, evidence_for
 from multiverse_jax.inference.model import Model
 from multiverse_jax.reporting.overlays import whole_picture
 from multiverse_jax.reporting.page import Arrays
@@ -63,16 +63,12 @@ def _maps(model: Model, dataset: Dataset, assessed: Arrays) -> dict[str, np.ndar
     wrong, right = assessed["mistake_rows"], _right_rows(assessed)
     images = np.asarray(split.images[np.r_[wrong, right]])
     try:
-        maps = evidence_maps(model, images)
+        evidence = evidence_for(model, images)
     except NoMapError as error:
         return {"no_maps": np.array(str(error))}
-    count = len(wrong)
-    return {
-        "mistake_maps": maps[:count],
-        "right_rows": right,
-        "right_images": images[count:],
-        "right_maps": maps[count:],
-    }
+    # The maps are those of the mistakes, and then those of the right answers.
+    arrays = {f"evidence_{name}": array for name, array in evidence._asdict().items()}
+    return arrays | {"right_rows": right, "right_images": images[len(wrong) :]}
 
 
 def _right_rows(assessed: Arrays) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from multiverse_jax.inference.evidence import Evidence
 from multiverse_jax.reporting.galleries import TILES_A_ROW, Tile, tile_sheet
 from multiverse_jax.reporting.lettering import ClassLabels
 from multiverse_jax.reporting.overlays import overlay
@@ -57,20 +58,23 @@ def looking_section(arrays: Arrays, names: ClassLabels) -> Iterator[Section]:
     title = "Where the net looked"
     if "no_maps" in arrays:
         yield Section(title, str(arrays["no_maps"]))
-    if "right_maps" not in arrays:
+    if "evidence_maps" not in arrays:
         return
     labels, said, sure = arrays["labels"], arrays["predictions"], arrays["confidences"]
+    evidence = Evidence(*(arrays[f"evidence_{name}"] for name in Evidence._fields))
     short = names.in_figure(set(classes_looked_at(arrays)))
 
     def tiles(kind: str) -> Iterator[Tile]:
-        found = (arrays[f"{kind}_{part}"] for part in ("rows", "images", "maps"))
-        for row, image, evidence in zip(*found, strict=True):
+        first = len(arrays["mistake_rows"]) if kind == "right" else 0
+        found = zip(arrays[f"{kind}_rows"], arrays[f"{kind}_images"], strict=True)
+        for number, (row, image) in enumerate(found, first):
             texts = short[labels[row]], f"{sure[row]:.0%} sure"
             if kind == "mistake":
                 texts = f"True:\n{short[labels[row]]}", f"Said:\n{short[said[row]]}"
             zoom = math.ceil(_SMOOTH_SIDE / max(image.shape))
             yield Tile(image, texts[0])
-            yield Tile(overlay(image.repeat(zoom, axis=0).repeat(zoom, axis=1), evidence), texts[1])
+            enlarged = image.repeat(zoom, axis=0).repeat(zoom, axis=1)
+            yield Tile(overlay(enlarged, evidence, number), texts[1])
 
     pictures = []
     for kind, (most, caption) in _LOOKED_AT.items():
@@ -82,7 +86,7 @@ def looking_section(arrays: Arrays, names: ClassLabels) -> Iterator[Section]:
         "lies on the background, a hand or a caption, the net may have learnt that in place of "
         "the thing, and would fail where it differs. The maps are exact, but have only "
         "{}×{} places, and each place sees well beyond itself."
-    ).format(*arrays["right_maps"].shape[1:])
+    ).format(*evidence.maps.shape[1:])
     yield Section(title, text, pictures=pictures)
 
 

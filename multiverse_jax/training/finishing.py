@@ -58,7 +58,8 @@ def draw_report(folder: RunFolder) -> None:
     try:
         write_run_report(folder.path)
     except Exception as error:
-        logger.warning("The report could not be drawn: %s", error)
+        # Under a name that the run does not record, or a later report would repeat it.
+        logger.getChild("drawing").warning("The report could not be drawn: %s", error)
 
 
 _LIBRARIES = ("multiverse-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")

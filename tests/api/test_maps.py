@@ -9,6 +9,7 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax.data.images import decode_image
 from multiverse_jax.data.preprocessing import FITS, Geometry
+from multiverse_jax.inference.evidence import Evidence
 from multiverse_jax.reporting.overlays import overlay
 from tests.inference.random_models import IMAGES, TIED, random_model
 
@@ -26,6 +27,10 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
+def evenly(values):
+    return Evidence(values[None], *((np.arange(side) + 0.5) / side for side in values.shape))
+
+
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("crop", [1.0, 0.7])
 @pytest.mark.parametrize("shape", [(200, 400), (400, 200)])
@@ -34,14 +39,14 @@ def test_the_light_falls_where_the_net_saw_a_spot(fit, crop, shape):
     y, x = shape[0] // 2 - 50, shape[1] // 2 + 30
     picture[y - 8 : y + 8, x - 8 : x + 8] = 255
     seen = decode_image(picture, geometry)[..., 0].astype(float)
-    drawn = overlay(np.zeros_like(picture), seen, geometry)[..., 0]
+    drawn = overlay(np.zeros_like(picture), evenly(seen), 0, geometry)[..., 0]
     centre = (np.indices(shape) * drawn).sum(axis=(1, 2)) / drawn.sum()
     np.testing.assert_allclose(centre + 0.5, (y, x), atol=4)
 
 
 def test_what_was_cropped_away_is_dark_and_evidence_against_is_not_lit():
     white = np.full((10, 30, 3), 255, np.uint8)
-    red = overlay(white, np.array([[-1.0, 1.0]]), Geometry(8, 8, 3))[0, :, 0]
+    red = overlay(white, evenly(np.array([[-1.0, 1.0]])), 0, Geometry(8, 8, 3))[0, :, 0]
     assert red[:10].max() == red[20:].max() < red[10] == red[14] < red[19] == 255
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from multiverse_jax.data.dataset import Split
 from multiverse_jax.inference.calibration import calibrated
-from multiverse_jax.inference.evidence import NoMapError, evidence_maps
+from multiverse_jax.inference.evidence import NoMapError, evidence_for
 from tests.inference.random_models import IMAGES, TIED, random_model
 
 
@@ -29,6 +29,34 @@ class Pooled(nn.Module):
             "two": lambda: mean + images.mean(axis=(1, 2)),
             "channels first": lambda: z.transpose(0, 3, 1, 2).mean(axis=(2, 3)),
         }[self.end]()
+
+
+class Strided(nn.Module):
+    padding: str = "SAME"
+
+    @nn.compact
+    def __call__(self, images, train):
+        x = nn.max_pool(images, (2, 2), (2, 2))
+        padding = 1 if self.padding == "even" else self.padding
+        return nn.Conv(2, (3, 3), 2, padding)(x).mean(axis=(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("padding", "down", "across"),
+    [
+        ("even", [1, 5, 9, 13], [1, 5, 9, 13, 17]),
+        ("SAME", [3, 7, 11, 15], [1, 5, 9, 13, 17]),
+        ("VALID", [3, 7, 11], [3, 7, 11, 15]),
+    ],
+)
+def test_each_place_lies_at_the_centre_of_what_it_sees(padding, down, across):
+    model = random_model({"model.name": f"{__name__}:Strided", "model.padding": padding})
+    found = evidence_for(model, IMAGES)
+    np.testing.assert_allclose([*16 * found.down, *18 * found.across], down + across, rtol=1e-6)
+
+
+def evidence_maps(*arguments):
+    return evidence_for(*arguments).maps
 
 
 def pooled(end, **settings):
