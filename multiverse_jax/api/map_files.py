@@ -41,8 +41,6 @@ class MapFolder:
                         f"{printable(file.name)}. Give a new or an empty folder."
                     )
         checked_output(self.path / "map.png", [".png"])
-        # A net without maps is refused before any row is printed.
-        evidence_for(model, np.zeros((1, *model.preprocessing.image_shape), np.uint8), copies)
 
     def others_among(self, items: Sequence[Images]) -> Sequence[Images]:
         """Without the maps of an earlier call, which may lie below a folder that is read."""

@@ -81,7 +81,7 @@ def _evidence(module: Classifier, x: jax.Array, path: CopyPath) -> tuple[jax.Arr
 
 
 def _cut(trunk: Callable[[jax.Array], Any], x: jax.Array) -> tuple[Any, ...]:
-    """The trunk's last maps (N, rows, columns, M) for `x`, the function from them on, and centres."""
+    """The last maps (N, rows, columns, M) of `x`, the rest of the trunk, and the maps' centres."""
     program = jax.make_jaxpr(trunk)(x)
     jaxpr = program.jaxpr
     varying = set(jaxpr.invars)
