@@ -120,7 +120,7 @@ def _centres(jaxpr: Any, maps: Any, axis: int) -> np.ndarray:
     # For each set of maps: the centre of its first place, and the step to the next, in pixels.
     grids = {jaxpr.invars[0]: (0.5, 1)}
     for equation in jaxpr.eqns:
-        given = [atom for atom in equation.invars if isinstance(atom, Var) and atom in grids]
+        given: Any = [atom for atom in equation.invars if isinstance(atom, Var) and atom in grids]
         for made in filter(_has_places, equation.outvars if given else ()):
             (first, step), size = grids[given[0]], given[0].aval.shape[axis]
             shift, stride = _window(equation, axis, size, made.aval.shape[axis])
@@ -148,7 +148,7 @@ def _variables(atoms: Any) -> set[Var]:
 
 
 def _has_places(variable: Any) -> bool:
-    shape = getattr(variable.aval, "shape", ())
+    shape: Any = getattr(variable.aval, "shape", ())
     return len(shape) == 4 and shape[1] * shape[2] > 1
 
 

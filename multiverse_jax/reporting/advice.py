@@ -141,9 +141,8 @@ def _spoilt_by_preparation(run: _Run) -> Iterator[str]:
     data = run.config.data
     if data.fit == "crop" and "original_sizes" in run.arrays:
         geometry = Geometry(*run.result["image_shape"])
-        shown = [
-            spans(*size, geometry)[1].prod() / size.prod() for size in run.arrays["original_sizes"]
-        ]
+        sizes = run.arrays["original_sizes"]
+        shown = [spans(high, wide, geometry)[1].prod() / (high * wide) for high, wide in sizes]
         if (lost := 1 - np.mean(shown)) > _MUCH_CROPPED:
             yield (
                 f"Cropping cuts off {lost:.0%} of a picture, and with it perhaps what decides the "

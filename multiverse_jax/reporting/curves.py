@@ -90,7 +90,7 @@ def curve_pictures(
             axes.axvline(kept_epoch, label="Kept weights", **figures.GUIDE)
         if last_taught and name == "distillation_loss":
             epoch = last_taught * records[-1]["epoch"] / records[-1]["step"]
-            axes.axvline(epoch, label="Teacher dropped", **figures.GUIDE | {"linestyle": "--"})
+            axes.axvline(epoch, label="Teacher dropped", color="black", linestyle="--", linewidth=1)
         axes.set_xlim(left=0)
         values = np.concatenate(list(drawn.values()))[:, 1]
         if values.min() > 0 and values.max() > 20 * values.min():

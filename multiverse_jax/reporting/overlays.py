@@ -64,4 +64,4 @@ def whole_picture(image: AnyImage, geometry: Geometry, least: int, most: int) ->
     scaled = sides * np.clip(sides.max(), least, most) / sides.max()
     height, width = scaled.round().clip(min=1).astype(int).tolist()
     whole = {"height": height, "width": width, "channels": 3, "crop": 1.0, "fit": "stretch"}
-    return decode_image(image, dataclasses.replace(geometry.geometry, **whole))  # type: ignore[arg-type]
+    return decode_image(image, dataclasses.replace(geometry.geometry, **whole))
