@@ -76,9 +76,15 @@ def test_a_stray_name_is_left_out_and_the_folder_s_name_does_not_matter(tmp_path
     assert "cover.png" in caplog.text
 
 
-def test_one_class_folder_of_other_data_stays_a_class(tmp_path):
-    folder = named(tmp_path, "ann/beach_{}|ann/party_{}")
-    assert read(folder, training=False).listing.class_names == ("ann",)
+@pytest.mark.parametrize("folders", [["ann"], ["train/ann", "test/ann"]])
+def test_one_class_folder_of_other_data_stays_a_class(tmp_path, folders):
+    layouts = "|".join(f"{f}/{name}_{{}}" for f in folders for name in ("beach", "party"))
+    assert read(named(tmp_path, layouts), training=False).listing.class_names == ("ann",)
+
+
+def test_names_do_not_settle_a_doubt_about_class_folders(tmp_path):
+    with pytest.raises(UserError, match="second copy"):
+        read(named(tmp_path, "ant/ant_{}|bee/bee_{}|set/ant/ant_{}|set/bee/bee_{}"))
 
 
 def table(folder, rows, header="id,label", name="{:03}.png".format):

@@ -191,24 +191,28 @@ def _in_folders(classes: _Classes) -> list[Entry]:
 
 def _by_name(whole: Folder, hints: Hints) -> tuple[list[Entry], str]:
     """The images whose names give their classes, where no folder does, and the folder of all."""
-    top, above = whole, whole
-    while top.lone and not top.loose:
-        top, above = top.lone, top
-    wraps = top.name == above.name or is_archive_name(Path(above.path))
-    # One class is no use for training, but it may well be enrolled or scored.
-    is_a_class = not (wraps or split_in(top.name) or _names_a_kind_of_file(top.name))
-    if hints.for_folders if hints.binding else is_a_class:
+    if hints.binding and hints.for_folders:
         return [], ""
-    images: dict[str, list[str]] = {}
+    top = whole
+    while top.lone and not top.loose:
+        above, top = top, top.lone
+        wraps = top.name == above.name or is_archive_name(Path(above.path))
+        # One class is no use for training, but it may well be enrolled or scored.
+        if not (hints.binding or wraps or _names_no_class(top.name)):
+            return [], ""
+    splits: dict[str, list[Folder]] = {}
     for folder in top.folders.values():
-        if split := split_in(folder.name):
-            images.setdefault(split, []).extend(folder.images)
-    if "train" not in images:
-        images["train"] = [
-            i for f in top.folders.values() if not split_in(f.name) for i in f.images
-        ]
-        images["train"] += top.loose
-    return entries_by_name(images), top.path
+        splits.setdefault(split_in(folder.name) or "", []).append(folder)
+    others = splits.pop("", [])
+    splits.setdefault("train", [*others, Folder(top.path, top.loose)])
+    images = {split: [i for folder in own for i in folder.images] for split, own in splits.items()}
+    holders = {image.rpartition(os.sep)[0] for own in images.values() for image in own}
+    between = {name for holder in holders for name in Path(holder).relative_to(top.path).parts}
+    return entries_by_name(images) if all(map(_names_no_class, between)) else [], top.path
+
+
+def _names_no_class(folder: str) -> bool:
+    return bool(split_in(folder)) or _names_a_kind_of_file(folder)
 
 
 def has_split_folders(folder: Path) -> bool:
