@@ -14,7 +14,7 @@ from multiverse_jax.api.models import AnyModel, reading_as
 from multiverse_jax.api.predicting import embedder
 from multiverse_jax.data.inputs import as_images
 from multiverse_jax.data.preprocessing import Geometry
-from multiverse_jax.errors import UserError, listed
+from multiverse_jax.errors import UserError
 from multiverse_jax.evaluation.retrieval import nearest
 from multiverse_jax.inference import searching as finding
 from multiverse_jax.inference.model import CopyRule, Images
@@ -33,7 +33,7 @@ _WITH_CLASSES = *_MATCHES, "class"
 _QUERIES_DRAWN, _MATCHES_DRAWN, _SIDE_DRAWN = 20, 10, 144
 
 _DUPLICATES = "group", "path", "class", "split", "crosses_classes", "crosses_splits"
-_NO_PIXELS = "Add --likeness=0 to go by the embeddings alone."
+_COSINE = 0.8
 
 Match = dict[str, Any]
 
@@ -77,8 +77,6 @@ def search(
     )
     rows, cosines = nearest(embeddings, searched.embeddings(), top + bool(exclude_self))
     names = searched.names_of(rows)
-    if searched.file and (exclude_self or picture):
-        _warn_if_missing(names.values())
 
     def class_of(match: Match) -> str:
         return searched.place_of(match["row"], match["path"])[0] if classes else ""
@@ -100,15 +98,6 @@ def search(
         _draw(picture, items, searched, drawn)
     matches = (match for number in range(len(asked)) for match in matches_of(number))
     return unless_any_failed(reader, deliver(matches))
-
-
-def _warn_if_missing(names: Iterable[str | int]) -> None:
-    if missing := [name for name in names if isinstance(name, str) and not Path(name).exists()]:
-        logger.warning(
-            "Some matches are not at the paths that `embed` stored, so they cannot be drawn or "
-            "recognised as the query: %s. Search from the folder in which `embed` ran.",
-            listed(missing, 3),
-        )
 
 
 def _same(query: str | int, match: str | int, one_list: bool) -> bool:
@@ -143,55 +132,64 @@ def _draw(
 def duplicates(
     model: AnyModel,
     images: Images,
-    threshold: float = 0.8,
-    likeness: float = 0.9,
+    threshold: float | None = None,
+    likeness: float | None = None,
     output: Output = None,
     *,
     reading: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Groups near-identical images.
+    """Groups the images that are the same picture, when compared in detail.
 
     Each gets a row with its `group`, `path`, `class` and `split`, and whether the group
     `crosses_classes` or `crosses_splits`.
 
     Args:
         model: A `Model`, a run folder, a model file or a zoo name.
-        images: A gallery, as for `search`, of up to 100,000 images.
-        threshold (COSINE): The least cosine of two duplicates' embeddings.
-        likeness (R): The least correlation of the edges in their thumbnails, or 0 for any.
+        images: A gallery, as for `search`.
+        threshold (COSINE): The least cosine that the model's embeddings of a pair must have too.
+        likeness (R): Lists similar images instead, whose thumbnails agree by this much, from 0 to
+            1. At 0, embeddings alone decide, with a threshold of 0.8 unless another is given.
         output (FILE.csv): Where to write the rows.
         reading: As for `enroll`.
     """
-    threshold = rules.COSINE.checked("threshold", threshold)
-    likeness = rules.RATE.checked("likeness", likeness)
+    if likeness is not None:
+        likeness = rules.RATE.checked("likeness", likeness)
+    if threshold is not None or likeness == 0:
+        threshold = rules.COSINE.checked("threshold", _COSINE if threshold is None else threshold)
     reader, deliver = embedder(reading_as(model, reading), "weights"), delivery(output, _DUPLICATES)
-    if len(gallery := Gallery(reader, images)) > finding.MOST_COMPARED:
+    gallery = Gallery(reader, images)
+    if likeness == 0 and len(gallery) > finding.MOST_COMPARED:
         raise UserError(
-            f"duplicates compares up to {finding.MOST_COMPARED:,} images, not {len(gallery):,}. "
+            f"--likeness=0 compares up to {finding.MOST_COMPARED:,} images, not {len(gallery):,}. "
             "Give a part of them at a time."
         )
-    rows, embeddings = map(np.concatenate, zip(*gallery.embeddings(), strict=True))
-    order = np.argsort(rows)
-    pairs = rows[order][finding.near_pairs(embeddings[order], threshold)]
-    names = gallery.names_of(paired := np.unique(pairs))
-    if likeness and len(pairs):
-        pictures = [gallery.image_of(row, names[row]) for row in paired.tolist()]
-        if any(picture is None for picture in pictures):
-            raise UserError(f"These embeddings have no image files. {_NO_PIXELS}")
-        small = finding.thumbnails(pictures, reader.model.preprocessing, _NO_PIXELS)
-        pairs = pairs[finding.likeness(small, np.searchsorted(paired, pairs)) >= likeness - 1e-6]
+    names = gallery.distinct()
+    groups = finding.duplicate_groups(gallery, names, threshold, likeness)
+    places = {row: gallery.place_of(row, name) for row, name in names.items()}
 
     found = []
-    groups = finding.groups_of(pairs, len(gallery))
     for number, group in enumerate(groups, 1):
-        paths = [names[row] for row in group.tolist()]
-        classes, splits = zip(*map(gallery.place_of, group.tolist(), paths), strict=True)
+        classes, splits = zip(*(places[row] for row in group), strict=True)
         crosses = len(set(classes)) > 1, len(set(splits) - {""}) > 1
-        for own in zip(paths, classes, splits, strict=True):
-            found.append(dict(zip(_DUPLICATES, (number, *own, *crosses), strict=True)))
-    crossing = (len({row["group"] for row in found if row[key]}) for key in _DUPLICATES[-2:])
-    logger.info(
-        "%s group(s) among %s images: %s across classes, and %s across splits.",
-        *(f"{count:,}" for count in (len(groups), len(rows), *crossing)),
-    )
+        for row in group:
+            values = number, names[row], *places[row], *crosses
+            found.append(dict(zip(_DUPLICATES, values, strict=True)))
+    logger.info("%s", _summary(found, places.values(), len(names) - reader.failures))
+    if likeness is not None and found:
+        logger.warning("With --likeness these are only similar. Look at them before deleting any.")
     return unless_any_failed(reader, deliver(found))
+
+
+def _summary(found: list[Match], places: Iterable[finding.Place], count: int) -> str:
+    """Counts groups across classes or splits only where there are several to cross."""
+
+    def groups(column: str) -> str:
+        return f"{len({row['group'] for row in found if row[column]}):,}"
+
+    classes, splits = (set(names) - {""} for names in zip(*places, strict=True))
+    kinds = [kind for kind, names in (("classes", classes), ("splits", splits)) if len(names) > 1]
+    across = ", and ".join(f"{groups(f'crosses_{kind}')} across {kind}" for kind in kinds)
+    summary = f"{groups('group')} group(s) among {count:,} images{': ' * bool(across)}{across}."
+    if kinds == ["classes"]:
+        summary += " The data has no splits yet. Training keeps related images in one split."
+    return summary

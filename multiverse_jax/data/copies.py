@@ -5,7 +5,6 @@ exposure. Two looks are 0 apart if they are equal and about 1 if they have nothi
 whichever of the eight ways of mirroring and turning them brings them nearest.
 """
 
-import contextlib
 import dataclasses
 import hashlib
 import math
@@ -19,7 +18,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 from tqdm.auto import tqdm
 
-from multiverse_jax.data.images import AnyImage, UnreadableImageError, opened, sixteen_bits
+from multiverse_jax.data.images import AnyImage, Problems, UnreadableImageError, opened, sixteen_bits
 
 # Shots of one thing are at most this far apart, and unrelated photos nearly always over 0.55.
 NEAR = 0.35
@@ -34,6 +33,8 @@ _LEAST_SIDE = 16
 _CELL, _CELLS_EACH = 1500, 3
 _CHUNK, _THREADS, _LARGE_PIXELS = 512, 8, 4_000_000
 
+# A thumbnail, a hash of the pixels and whether there are enough of those; or else the problem.
+_Glance = tuple[np.ndarray, bytes, bool] | str
 # Which two rows are linked, and how far apart they are.
 _Links = tuple[np.ndarray, np.ndarray]
 
@@ -46,11 +47,13 @@ class Looks:
         vectors: Of length 1, or 0 for a picture that is blank or cannot be read.
         originals: The first row that has the same pixels.
         telling: Whether the picture is large enough for a likeness to mean anything.
+        problems: Why rows could not be read.
     """
 
     vectors: np.ndarray
     originals: np.ndarray
     telling: np.ndarray
+    problems: Problems = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, images: Sequence[AnyImage] | np.ndarray) -> "Looks":
@@ -61,7 +64,9 @@ class Looks:
                 rows = range(start, min(count, start + _CHUNK))
                 small = np.zeros((len(rows), _SIDE, _SIDE), np.float32)
                 for row, seen in zip(rows, _glances([images[row] for row in rows]), strict=True):
-                    if seen:
+                    if isinstance(seen, str):
+                        looks.problems[row] = seen
+                    else:
                         small[row - start], digest, looks.telling[row] = seen
                         looks.originals[row] = first_with.setdefault(digest, row)
                 looks.vectors[start : rows.stop] = _vectors(small)
@@ -112,6 +117,22 @@ class Looks:
             settle(root, math.inf)
         return numbers[self.originals]
 
+    def nearest_earlier(self, furthest: float, most: int) -> np.ndarray:
+        """Pairs of a row and an earlier one within `furthest`, the nearest first."""
+        rows = np.arange(len(self.vectors))
+        repeats = self.originals != rows
+        pairs = [np.stack([rows, self.originals], axis=1)[repeats]]
+        distances = [np.zeros(repeats.sum())]
+        for cell, agreement in _cells(self.vectors, rows[~repeats]):
+            agreement[cell[:, None] <= cell] = -1
+            near = np.flatnonzero(agreement.max(axis=1, initial=-1) >= 1 - furthest)
+            others = np.argsort(-agreement[near], axis=1)[:, :most]
+            lengths = 1 - agreement[near[:, None], others]
+            ends = np.stack(np.broadcast_arrays(cell[near, None], cell[others]), axis=-1)
+            pairs.append(ends[lengths <= furthest])
+            distances.append(lengths[lengths <= furthest])
+        return np.concatenate(pairs)[np.argsort(np.concatenate(distances), kind="stable")]
+
     def _links(self, order: np.ndarray, furthest: float) -> _Links:
         """Enough links to join all that are within `furthest` of each other, the shortest first."""
         rows = order[((self.originals == np.arange(len(order))) & self.telling)[order]]
@@ -137,17 +158,14 @@ def are_copies(images: np.ndarray, of: np.ndarray) -> np.ndarray:
     return found
 
 
-def grey_levels(given: AnyImage, side: int, most_pixels: float = math.inf) -> Image.Image | None:
-    """The picture in grey, with all its bits, and perhaps scaled down towards `side`.
-
-    None if it has over `most_pixels`.
-    """
+def _grey(given: AnyImage, most_pixels: float) -> Image.Image | None:
+    """The picture in grey, with all its bits. None if it has over `most_pixels`."""
     if isinstance(given, np.ndarray):
         return Image.fromarray(given[..., 0] if given.shape[2] == 1 else given).convert("L")
     with opened(given) as image:
         # A draft would shrink the caller's own image.
         if image is not given:
-            image.draft("L", (side, side))
+            image.draft("L", (2 * _SIDE, 2 * _SIDE))
         if image.width * image.height > most_pixels:
             return None
         if (levels := sixteen_bits(image)) is not None:
@@ -158,21 +176,23 @@ def grey_levels(given: AnyImage, side: int, most_pixels: float = math.inf) -> Im
         return (image.convert("RGB") if image.mode == "LAB" else image).convert("L")
 
 
-def _glances(images: list[AnyImage]) -> list[tuple[np.ndarray, bytes, bool] | None]:
-    """Each readable picture's thumbnail, a hash of its pixels, and whether it is large enough."""
-    seen: list[tuple[np.ndarray, bytes, bool] | None] = [None] * len(images)
+def _glances(images: list[AnyImage]) -> list[_Glance]:
+    seen: list[_Glance] = [""] * len(images)
 
     def glance(rows: Sequence[int], most_pixels: float) -> list[int]:
         too_large = []
         for row in rows:
-            # Decoding reports these, all together.
-            with contextlib.suppress(UnreadableImageError):
-                if grey := grey_levels(images[row], 2 * _SIDE, most_pixels):
-                    small = grey.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
-                    digest = hashlib.sha256(grey.tobytes()).digest()[:12]
-                    seen[row] = np.asarray(small), digest, min(grey.size) >= _LEAST_SIDE
-                else:
-                    too_large.append(row)
+            try:
+                grey = _grey(images[row], most_pixels)
+            except UnreadableImageError as error:
+                seen[row] = error.problem
+                continue
+            if grey is None:
+                too_large.append(row)
+                continue
+            small = grey.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
+            digest = hashlib.sha256(grey.tobytes()).digest()[:12]
+            seen[row] = np.asarray(small), digest, min(grey.size) >= _LEAST_SIDE
         return too_large
 
     waiting: Sequence[int] = range(len(images))

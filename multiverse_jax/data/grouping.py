@@ -137,17 +137,22 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
     given = (part.group_names[row] if part.group_names else "" for part, row in places)
     alike = looks.relatives(np.concatenate(series), is_a_kind)
     sets = [
-        *_sharing(alike.tolist()),
-        *_sharing(name or None for name in given),
+        *sharing(alike.tolist()),
+        *sharing(name or None for name in given),
         *_clips(names, [class_names[label] for label in labels.tolist()]),
         *(rows for rows in _altered_copies(names) if not is_a_kind(rows)),
         *(run for rows in series for run in _recordings(looks, rows)),
     ]
     pairs = np.array([(rows[0], row) for rows in sets for row in rows[1:]], int).reshape(-1, 2)
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(labels),) * 2)
     long = (rows for rows in series if len(rows) >= SHORTEST_BURST)
     uniform = {int(labels[rows[0]]) for rows in long if looks.spread(rows) < _ALL_THE_SAME}
-    return connected_components(graph, directed=False)[1], sorted(uniform)
+    return joined(pairs, len(labels)), sorted(uniform)
+
+
+def joined(pairs: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` rows, shared by those that `pairs` join, directly or not."""
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
 
 
 def in_order(part: Part) -> np.ndarray:
@@ -179,7 +184,7 @@ def _classes(part: Part) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(part.labels[order])) + 1)
 
 
-def _sharing(keys: Iterable[Any]) -> list[list[int]]:
+def sharing(keys: Iterable[Any]) -> list[list[int]]:
     """The sets of rows that have one key, other than None."""
     rows_of = collections.defaultdict(list)
     for row, key in enumerate(keys):
@@ -203,7 +208,7 @@ def _clips(names: Sequence[_Name], classes: Sequence[str]) -> Iterator[list[int]
         for name, label in zip(names, classes, strict=True)
     ]
     numbers = [frame and frame["number"] for frame in frames]
-    for rows in _sharing(frame and frame["clip"] for frame in frames):
+    for rows in sharing(frame and frame["clip"] for frame in frames):
         yield from _told_apart(rows, numbers, names)
 
 
@@ -211,7 +216,7 @@ def _altered_copies(names: Sequence[_Name]) -> Iterator[list[int]]:
     """Each photo with the copies that are named after it, such as IMG_7_flipped.jpg."""
     stems = [name.stem for name in names]
     altered = [_ROBOFLOW.fullmatch(stem) or _ALTERED.fullmatch(stem) for stem in stems]
-    for rows in _sharing(
+    for rows in sharing(
         (name.folder, copy[1] if copy else name.stem)
         for name, copy in zip(names, altered, strict=True)
     ):
@@ -227,7 +232,7 @@ def _told_apart(
     if len(places) == len({members[row] for row in rows}):
         yield rows
     else:
-        for own in _sharing(names[row][by] for row in rows):
+        for own in sharing(names[row][by] for row in rows):
             yield from _told_apart([rows[place] for place in own], members, names, by + 1)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import os
 import shutil
 import tempfile
 import zipfile
@@ -19,12 +20,16 @@ from multiverse_jax import migrations
 from multiverse_jax.data.cache import digest_of
 from multiverse_jax.errors import UserError, explain_os_errors
 from multiverse_jax.evaluation.arrays import blocks
+from multiverse_jax.inference.embedding_cache import content_of, stamp_of
 from multiverse_jax.inference.model import CopyRule, Model
 from multiverse_jax.inference.predicting import Outputs
 from multiverse_jax.storage import digest_arrays, replacing
 
 # The origin goes in the archive's comment, so that NumPy still finds just the two arrays.
 _STAMP = b"multiverse_jax origin "
+# For the same reason, the files' marks follow the paths in their member. A mark is the end of a
+# file's stamp, which is quick to check, and of the digest of its content, which outlasts a copy.
+_HALF_MARK = 8
 
 
 def origin_of(model: Model, copies: CopyRule) -> dict[str, str]:
@@ -54,9 +59,11 @@ def write_embeddings(
 ) -> tuple[int, int]:
     """As `numpy.savez`, but the embeddings wait on the disk until their number is known."""
     paths: list[str | int] = []
+    marks = bytearray()
     with replacing(path) as file, tempfile.TemporaryFile(dir=path.parent) as waiting:
         for batch in batches:
             paths += batch.paths
+            marks += b"".join(map(_mark, batch.paths))
             waiting.write(batch.embeddings.astype("<f4").tobytes())
         shape = len(paths), batch.embeddings.shape[1]
         waiting.seek(0)
@@ -64,11 +71,17 @@ def write_embeddings(
             archive.comment = _STAMP + json.dumps(origin).encode()
             with archive.open("paths.npy", "w", force_zip64=True) as member:
                 np.save(member, np.array(paths))
+                member.write(marks)
             with archive.open("embeddings.npy", "w", force_zip64=True) as member:
                 header = {"descr": "<f4", "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(member, header)
                 shutil.copyfileobj(waiting, member)
     return shape
+
+
+def _mark(path: str | int) -> bytes:
+    halves = (b"", b"") if isinstance(path, int) else (stamp_of(path), content_of(path))
+    return b"".join(half[-_HALF_MARK:].rjust(_HALF_MARK, b"\0") for half in halves)
 
 
 def holds_embeddings(path: Path) -> bool:
@@ -119,6 +132,32 @@ class EmbeddingFile:
             here = np.isin(rows, wanted)
             found.update(zip(rows[here].tolist(), paths[here].tolist(), strict=True))
         return found
+
+    def stale(self) -> tuple[dict[int, str], dict[int, str]]:
+        """By row: the files that have changed since they were embedded, and those that are gone."""
+        with self._opened() as archive, archive.open("paths.npy") as member:
+            _, dtype = _header(member)
+            if dtype.kind != "U":
+                return {}, {}
+            member.seek(self.count * dtype.itemsize, os.SEEK_CUR)
+            marks, written = member.read(), self.path.stat().st_mtime
+        changed, gone = {}, {}
+        for rows, paths in self.parts("paths"):
+            for row, path in zip(rows.tolist(), paths.tolist(), strict=True):
+                mark = marks[2 * _HALF_MARK * row : 2 * _HALF_MARK * (row + 1)]
+                stamp, content = mark[:_HALF_MARK], mark[_HALF_MARK:]
+                # An image in memory has its position for a path, and no content.
+                if mark and (not any(content) or stamp == stamp_of(path)[-_HALF_MARK:]):
+                    continue
+                if not os.path.isfile(path):  # noqa: PTH113  (pathlib is slow)
+                    gone[row] = path
+                elif (
+                    content != content_of(path)[-_HALF_MARK:]
+                    if mark
+                    else Path(path).stat().st_mtime > written
+                ):
+                    changed[row] = path
+        return changed, gone
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:

@@ -1,26 +1,25 @@
 """Galleries of images to search, and the near-identical images in one."""
 
+import contextlib
 import functools
 import logging
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from multiverse_jax.data.cache import cache_root, digest_of
-from multiverse_jax.data.images import list_problems
-from multiverse_jax.data.inputs import FileImages, as_images
-from multiverse_jax.data.preprocessing import Geometry
+from multiverse_jax.data.copies import NEAR, Looks
+from multiverse_jax.data.duplicates import groups_of_duplicates, in_detail
+from multiverse_jax.data.grouping import joined, sharing
+from multiverse_jax.data.sources.arrays import as_stored
 from multiverse_jax.data.sources.locate import locate
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS
 from multiverse_jax.data.sources.tables import TABLE_SUFFIXES
-from multiverse_jax.errors import UserError
-from multiverse_jax.evaluation.arrays import blocks, unit_rows
+from multiverse_jax.errors import UserError, listed
+from multiverse_jax.evaluation.arrays import unit_rows
 from multiverse_jax.evaluation.retrieval import neighbours
 from multiverse_jax.inference.embedding_cache import cached_embeddings
 from multiverse_jax.inference.embedding_file import EmbeddingFile, origin_of
@@ -37,7 +36,7 @@ _CHECKED = 3
 # A class and a split. Either may be empty.
 Place = tuple[str, str]
 
-# The time to find duplicates grows with the square of this.
+# The time to compare embeddings grows with the square of this.
 MOST_COMPARED = 100_000
 _NEIGHBOURS = 10
 
@@ -67,12 +66,10 @@ class Gallery:
     def embeddings(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The rows and embeddings of some readable images at a time."""
         if self.file:
-            return self.file.parts()
+            return self._current_embeddings(self.file)
         roots = self.given if isinstance(self.given, list | tuple) else [self.given]
         if self.is_table or all(is_path(root) and user_path(root).is_dir() for root in roots):
-            key = digest_of(self._origin, sorted(str(user_path(root).resolve()) for root in roots))
-            database = cache_root() / "embeddings" / f"{key}.sqlite"
-            return cached_embeddings(self.reader, self.items, database)
+            return cached_embeddings(self.reader, self.items, self._database(roots))
         return ((batch.rows, batch.embeddings) for batch in self.reader.outputs(self.items))
 
     def names_of(self, rows: np.ndarray) -> Mapping[int, str | int]:
@@ -80,6 +77,29 @@ class Gallery:
         if self.file:
             return self.file.paths_of(rows)
         return {row: name_of(self.items, row) for row in np.unique(rows).tolist()}
+
+    def distinct(self) -> dict[int, str | int]:
+        """Names by row. A file comes once, or under one name for each place that a table gives."""
+        names = dict(self.names_of(np.arange(len(self))))
+        if not (self.file or self.is_table):
+            return names
+        gone = self._stale[1] if self.file else ()
+        files = {row: name for row, name in names.items() if is_path(name) and row not in gone}
+        rows = {
+            (name, self.is_table and self.place_of(row, name)): row
+            for row, name in zip(files, _own_names(list(files.values())), strict=True)
+        }
+        in_memory = {row: name for row, name in names.items() if not is_path(name)}
+        return dict(sorted((in_memory | {row: name for (name, _), row in rows.items()}).items()))
+
+    def report(self, problems: Iterable[str], count: int) -> None:
+        """Of files that could not be read, among `count`."""
+        failed = list(problems)
+        for problem in failed:
+            logger.warning("Cannot read %s.", problem)
+        self.reader.failures += len(failed)
+        if len(failed) == count:
+            raise UserError("None of the images could be read.")
 
     def image_of(self, row: int, name: str | int) -> Images | None:
         if self.file:
@@ -99,6 +119,44 @@ class Gallery:
         splits = [SPLIT_SPELLINGS[f.lower()] for f in folders if f.lower() in SPLIT_SPELLINGS]
         others = [f for f in folders if f.lower() not in SPLIT_SPELLINGS]
         return "".join(others[-1:]), "".join(splits[-1:])
+
+    def _database(self, roots: Sequence[Any]) -> Path:
+        key = digest_of(self._origin, sorted(str(user_path(root).resolve()) for root in roots))
+        return cache_root() / "embeddings" / f"{key}.sqlite"
+
+    def _current_embeddings(self, file: EmbeddingFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        changed, gone = self._stale
+        stale = np.array([*changed, *gone], int)
+        for rows, embeddings in file.parts():
+            if (current := ~np.isin(rows, stale)).any():
+                yield rows[current], embeddings[current]
+        if changed:
+            files, rows = list(changed.values()), np.array(list(changed))
+            # The cache needs one image that it can read, and these may all be damaged.
+            with contextlib.suppress(*([UserError] if len(stale) < file.count else [])):
+                for some, new in cached_embeddings(self.reader, files, self._database([file.path])):
+                    yield rows[some], new
+
+    @functools.cached_property
+    def _stale(self) -> tuple[dict[int, str], dict[int, str]]:
+        """The files that have changed, and those that are gone, since `embed` wrote its file."""
+        assert self.file
+        changed, gone = self.file.stale()
+        if len(gone) == self.file.count:
+            logger.warning(
+                "The images of %s are not at the paths that `embed` stored, such as %s, so they "
+                "cannot be checked, drawn or recognised as the query. If they still exist, work "
+                "from the folder in which `embed` ran.",
+                *(self.path, listed([gone[0]])),
+            )
+            return {}, {}
+        for files, fate in ((changed, "changed, and are read again"), (gone, "gone, and are left out")):
+            if files:
+                logger.warning(
+                    "%s file(s) of %s have %s: %s. `embed` brings it up to date.",
+                    *(f"{len(files):,}", self.path, fate, listed(list(files.values()), 3)),
+                )
+        return changed, gone
 
     @functools.cached_property
     def _origin(self) -> dict[str, str]:
@@ -151,62 +209,71 @@ class Gallery:
         )
 
 
+def _identity(path: Any) -> Any:
+    """The same for all paths that lead to one file."""
+    with contextlib.suppress(OSError, ValueError):
+        stat = os.stat(path)  # noqa: PTH116  (pathlib doubles the time for a large folder)
+        # Some network drives number no files.
+        return (stat.st_dev, stat.st_ino) if stat.st_ino else os.path.realpath(path)
+    return os.fspath(path)
+
+
+def _own_names(paths: Sequence[Any]) -> list[Any]:
+    """For each path, the one among them that names its file, through no link if there is one."""
+    names: dict[Any, Any] = {}
+    for path, key in zip(paths, keys := list(map(_identity, paths)), strict=True):
+        if key not in names or _links_in(path) < _links_in(names[key]):
+            names[key] = path
+    return [names[key] for key in keys]
+
+
+def _links_in(path: Any) -> int:
+    return sum(step.is_symlink() for step in (Path(path), *Path(path).parents))
+
+
 def _each_file_once(items: Sequence[Images]) -> Sequence[Images]:
-    """Folders that overlap must not make a file its own duplicate."""
-    if not all(map(is_path, items)):
+    """Links, and folders that overlap, must not make a file its own duplicate."""
+    if isinstance(items, np.ndarray):
         return items
-    return list({os.path.abspath(item): item for item in items}.values())  # noqa: PTH100
+    names = iter(_own_names([item for item in items if is_path(item)]))
+    once = ((next(names) if is_path(item) else row, item) for row, item in enumerate(items))
+    return [item if isinstance(key, int) else key for key, item in dict(once).items()]
 
 
-def near_pairs(embeddings: np.ndarray, least_cosine: float) -> np.ndarray:
-    """(pairs, 2): each image with those of its nearest that are near enough.
-
-    Duplicates must also pass `likeness`, since an embedding makes all images of a class alike.
-    """
-    rows = np.arange(len(embeddings))
-    others = neighbours(embeddings, rows, _NEIGHBOURS)
-    pairs = np.stack([np.repeat(rows, others.shape[1]), others.ravel()], axis=1)
-    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
-    return pairs[_alike(embeddings, pairs, unit_rows) >= least_cosine - 1e-6]
-
-
-def thumbnails(images: Sequence[Any], like: Geometry, remedy: str) -> np.ndarray:
-    """uint8 (N, 32, 32, 1), of the whole pictures."""
-    inputs = as_images(images, Geometry(32, 32, 1, fit="stretch", pixel_range=like.pixel_range))
-    small = inputs[:]
-    if isinstance(inputs, FileImages) and inputs.problems:
-        raise UserError(f"Cannot read {list_problems(inputs.problems.values())}\n{remedy}")
-    return small
-
-
-def likeness(small: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """The correlation of the edges in two `thumbnails`, or 1 if those are equal.
-
-    Plain pixels would correlate for any two things on one background.
-    """
-    equal = [np.array_equal(small[first], small[second]) for first, second in pairs]
-    return np.where(equal, 1.0, _alike(small, pairs, _edges))
-
-
-def groups_of(pairs: np.ndarray, count: int) -> list[np.ndarray]:
-    """The rows that pairs join, directly or through others, in the order of their first."""
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
-    _, group = connected_components(graph, directed=False)
-    rows = np.argsort(group, kind="stable")
-    groups = np.split(rows, np.flatnonzero(np.diff(group[rows])) + 1)
-    return sorted((rows for rows in groups if len(rows) > 1), key=lambda rows: rows[0])
+def duplicate_groups(
+    gallery: Gallery, names: Mapping[int, str | int], cosine: float | None, likeness: float | None
+) -> list[list[int]]:
+    """Among the rows that `names` has. The limits are those of `duplicates`."""
+    rows = np.array(list(names), int)
+    units = None
+    if cosine is not None:
+        found, embeddings = map(np.concatenate, zip(*gallery.embeddings(), strict=True))
+        rows, places, _ = np.intersect1d(found, rows, return_indices=True)
+        units = unit_rows(embeddings[places])
+    if units is not None and likeness == 0:
+        others = neighbours(units, np.arange(len(rows)), _NEIGHBOURS)
+        pairs = np.stack(np.broadcast_arrays(np.arange(len(rows))[:, None], others), -1)
+        pairs = np.sort(pairs.reshape(-1, 2), axis=1)[:, ::-1]
+    else:
+        images = _pictures(gallery, {row: names[row] for row in rows.tolist()})
+        looks = Looks.of(images)
+        gallery.report(looks.problems.values(), len(images))
+        pairs = looks.nearest_earlier(NEAR if likeness is None else 1 - likeness, _NEIGHBOURS)
+    if units is not None and cosine is not None:
+        near = [units[first] @ units[second] >= cosine - 1e-6 for first, second in pairs.tolist()]
+        pairs = pairs[np.array(near, bool)]
+    if likeness is None:
+        groups = groups_of_duplicates(pairs, in_detail(images))
+    else:
+        groups = sharing(joined(pairs, len(rows)).tolist())
+    return [rows[group].tolist() for group in groups]
 
 
-def _edges(small: np.ndarray) -> np.ndarray:
-    steps = (np.diff(small.astype(np.float32), axis=axis) for axis in (1, 2))
-    return unit_rows(np.hstack([step.reshape(len(small), -1) for step in steps]))
-
-
-def _alike(
-    items: np.ndarray, pairs: np.ndarray, as_units: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    cosines = np.empty(len(pairs))
-    for block in blocks(len(pairs), 2 * math.prod(items.shape[1:])):
-        first, second = (as_units(items[rows]) for rows in pairs[block].T)
-        cosines[block] = (first * second).sum(axis=1)
-    return cosines
+def _pictures(gallery: Gallery, names: Mapping[int, str | int]) -> Any:
+    images = [gallery.image_of(row, name) for row, name in names.items()]
+    if gallery.file and not any(image and os.path.exists(image) for image in images):  # type: ignore[arg-type]  # noqa: PTH110
+        raise UserError(
+            "These embeddings have no image files here. Add --likeness=0 to go by the embeddings "
+            "alone."
+        )
+    return as_stored(images, "The images")

@@ -91,6 +91,7 @@ def test_the_survey_warns_of_duplicates_tiny_classes_and_imbalance(tmp_path, cap
     assert f"relatives of held-out images, such as {original} of {leaked}" in caplog.text
     assert "two classes" not in caplog.text
     shutil.copy(original, tmp_path / "set" / "train" / "emu")
+    (tmp_path / "set" / "test" / "cat" / "leaked.png").unlink()
     assert "two classes" in load(tmp_path / "set").warnings[-1]
 
 
