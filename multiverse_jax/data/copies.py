@@ -2,7 +2,7 @@
 
 A picture's *look* is the layout of its light and dark details, whatever its size, colour and
 exposure. Two looks are 0 apart if they are equal and about 1 if they have nothing in common, in
-whichever of the eight ways of mirroring and turning them brings them nearest.
+whichever way of mirroring, turning or slightly moving them brings them nearest.
 """
 
 import dataclasses
@@ -15,6 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 from scipy.cluster.hierarchy import linkage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 from tqdm.auto import tqdm
 
@@ -26,7 +28,13 @@ NEAR = 0.35
 _COPY = 0.02
 # Relatives stand apart: the next picture is this much further off, or this many times as far.
 _GAP, _TIMES = 0.1, 4
+# One thing is seldom shot more often than this, except in a recording.
+MOST_SHOTS = 12
 _SIDE, _WAVES = 32, 12
+# A hand or a crop moves a picture: down and across, in a thumbnail's pixels, and in scale.
+_MOVES = (0, 1.75, 1), (1.75, 0, 1), (1.75, 1.75, 1), (1.75, -1.75, 1), (0, 0, 0.9)
+# A moved look counts a little less, so that a true copy stands apart from look-alikes.
+_MOVED = 0.95
 # Smaller pictures have so few pixels that unrelated ones agree by chance.
 _LEAST_SIDE = 16
 # Up to this many looks are all compared with each other. More are shared out among cells.
@@ -85,7 +93,7 @@ class Looks:
         return float(1 - agreement / max(1, len(rows) * (len(rows) - 1)))
 
     def relatives(
-        self, order: np.ndarray, is_a_kind: Callable[[list[int]], bool] = lambda rows: False
+        self, order: np.ndarray, is_a_kind: Callable[[list[int]], bool]
     ) -> np.ndarray:
         """A number for each row, which pictures share if they are alike and unlike all others.
 
@@ -115,6 +123,10 @@ class Looks:
                 heights[large] = distance
         for root in members:
             settle(root, math.inf)
+        # Where few pictures are even roughly alike, the near ones need no gap.
+        few = [rows for rows in members.values() if 1 < len(rows) <= MOST_SHOTS]
+        apart = [row for rows in few if not is_a_kind(rows) for row in rows]
+        numbers[apart] = count + joined(pairs[distances <= NEAR], count)[apart]
         return numbers[self.originals]
 
     def nearest_earlier(self, furthest: float, most: int) -> np.ndarray:
@@ -148,14 +160,20 @@ class Looks:
 
 def are_copies(images: np.ndarray, of: np.ndarray) -> np.ndarray:
     """Whether each of the uint8 `images` is a copy or a relative of one in `of`."""
-    looks, count = Looks.of([*images, *of]), len(images)
-    numbers = looks.relatives(np.arange(len(looks.vectors)))
+    looks, count, total = Looks.of([*images, *of]), len(images), len(images) + len(of)
+    numbers = looks.relatives(np.arange(total), lambda rows: len(rows) > max(MOST_SHOTS, total / 3))
     found = np.isin(numbers[:count], numbers[count:])
     # A copy counts even among so many look-alikes that it does not stand apart.
     for rows in _runs(np.arange(count), _CELL):
         for known in _runs(looks.vectors[count:], _CELL):
             found[rows] |= _agreement(looks.vectors[rows], known).max(axis=1) >= 1 - _COPY
     return found
+
+
+def joined(pairs: np.ndarray, count: int) -> np.ndarray:
+    """A number for each of `count` rows, shared by those that `pairs` join, directly or not."""
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
 
 
 def _grey(given: AnyImage, most_pixels: float) -> Image.Image | None:
@@ -220,14 +238,23 @@ def _vectors(small: np.ndarray) -> np.ndarray:
     contrast = np.sqrt(blurred(details**2, 2.5))
     # Without a floor, the noise on a plain background would count as much as an edge.
     details /= contrast + 0.3 * contrast.mean(axis=(1, 2), keepdims=True) + 1e-3
-    cosines = np.cos(np.pi / _SIDE * np.outer(at[:_WAVES], at + 0.5))
+    return _as_vectors(_cosines() @ details @ _cosines().T)
+
+
+def _cosines(shift: float = 0, scale: float = 1) -> np.ndarray:
+    """(waves, pixels), and 0 beyond the picture."""
+    at = (np.arange(_SIDE) + 0.5 - _SIDE / 2) * scale / _SIDE + 0.5 + shift / _SIDE
+    cosines = np.cos(np.pi * np.outer(np.arange(_WAVES), at)) * ((at > 0) & (at < 1))
     # Borders and horizons, which many pictures share, run straight across.
     cosines[0] *= 0.3
-    waves = (cosines @ details @ cosines.T).reshape(len(small), -1)
-    waves[:, 0] = 0
+    return cosines.astype(np.float32)
+
+
+def _as_vectors(waves: np.ndarray) -> np.ndarray:
     # The root keeps a few strong waves from deciding alone.
-    waves = np.sign(waves) * np.sqrt(np.abs(waves))
-    return waves / np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 1e-9)
+    vectors = np.copysign(np.sqrt(np.abs(waves)), waves).reshape(-1, _WAVES**2)
+    vectors[:, 0] = 0
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
 
 
 def _views(vectors: np.ndarray) -> Iterator[np.ndarray]:
@@ -246,13 +273,25 @@ def _agreement(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     return best
 
 
+def _or_moved(agreement: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The `agreement` of `vectors` with each other, raised where a small move helps."""
+    waves = (vectors * np.abs(vectors)).reshape(-1, _WAVES, _WAVES)
+    squares = np.square(_cosines()).sum(axis=1)
+    for *shifts, scale in _MOVES:
+        down, across = (_cosines() @ _cosines(shift, scale).T / squares for shift in shifts)
+        moved = _MOVED * _as_vectors(down @ waves @ across.T)
+        np.maximum(agreement, moved @ vectors.T, out=agreement)
+    # The transpose has the opposite moves.
+    return np.maximum(agreement, agreement.T)
+
+
 def _cells(vectors: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Sets of `rows` such that near looks mostly share one, each with its looks' agreement."""
     if len(rows) <= _CELL:
-        yield rows, _agreement(vectors[rows], vectors[rows])
+        yield rows, _or_moved(_agreement(vectors[rows], vectors[rows]), vectors[rows])
         return
-    for cell in _runs(rows, _CELL // 2):
-        yield cell, vectors[cell] @ vectors[cell].T
+    for cell in _runs(rows, _CELL // 3):
+        yield cell, _or_moved(vectors[cell] @ vectors[cell].T, vectors[cell])
     # Each look also joins the few pivots that are nearest to it, turned as suits each best.
     pivots = vectors[rows[np.linspace(0, len(rows) - 1, math.isqrt(len(rows))).astype(int)]]
     choices = []

@@ -10,19 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
-from multiverse_jax.data.copies import NEAR, Looks
+from multiverse_jax.data.copies import MOST_SHOTS, NEAR, Looks, joined
 from multiverse_jax.data.decoding import entry_name
 from multiverse_jax.data.sources.source import Part, Source
 from multiverse_jax.errors import UserError, printable
 
 # A class with fewer images than this says too little about its order or its sameness.
 SHORTEST_BURST = 8
-# More pictures than this, if they span classes or make up this share of one, are a kind of picture.
-_MOST_SHOTS, _SHARE_OF_CLASS = 12, 1 / 3
+# Many pictures that span classes, or make up this share of one, are a kind and not a thing.
+_SHARE_OF_CLASS = 1 / 3
 # In a recording, neighbours are at most this share as far apart as any two images of the class.
 _STEP = 0.5
 _ALL_THE_SAME = 0.05
@@ -124,7 +122,7 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
     looks = Looks.of(_Images(places))
 
     def is_a_kind(rows: list[int]) -> bool:
-        if len(rows) <= _MOST_SHOTS:
+        if len(rows) <= MOST_SHOTS:
             return len(rows) > len(labels) / 2
         own = labels[rows]
         return bool((own != own[0]).any() or len(rows) > _SHARE_OF_CLASS * sizes[own[0]])
@@ -147,12 +145,6 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
     long = (rows for rows in series if len(rows) >= SHORTEST_BURST)
     uniform = {int(labels[rows[0]]) for rows in long if looks.spread(rows) < _ALL_THE_SAME}
     return joined(pairs, len(labels)), sorted(uniform)
-
-
-def joined(pairs: np.ndarray, count: int) -> np.ndarray:
-    """A number for each of `count` rows, shared by those that `pairs` join, directly or not."""
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
 
 
 def in_order(part: Part) -> np.ndarray:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from multiverse_jax.data.cache import cache_root, digest_of
-from multiverse_jax.data.copies import NEAR, Looks
+from multiverse_jax.data.copies import NEAR, Looks, joined
 from multiverse_jax.data.duplicates import groups_of_duplicates, in_detail
-from multiverse_jax.data.grouping import joined, sharing
+from multiverse_jax.data.grouping import sharing
 from multiverse_jax.data.sources.arrays import as_stored
 from multiverse_jax.data.sources.locate import locate
 from multiverse_jax.data.sources.source import SPLIT_SPELLINGS

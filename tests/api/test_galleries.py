@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import shutil
 import sqlite3
 from pathlib import Path
@@ -156,6 +157,35 @@ def test_a_file_is_its_own_duplicate_only_if_a_table_gives_it_two_classes(tiny_r
     assert main(["duplicates", str(tiny_run.folder.path), *words]) == 0
     found = json.loads(capsys.readouterr().out)
     assert [(row["class"], row["crosses_classes"]) for row in found] == [("x", True), ("y", True)]
+
+
+def test_a_link_is_no_duplicate_and_data_without_splits_gets_no_all_clear(model, caplog):
+    Path("set/train/ant/0-link.png").symlink_to("00.png")
+    Path("set/train/alias").symlink_to("bee")
+    assert mv.duplicates(model, "set/train") == []
+    mv.embed(model, "set/train", output="all.npz")
+    shutil.copy(FILES[0], "set/train/ant/copy.png")
+    with caplog.at_level("INFO"):
+        found = mv.duplicates(model, "set/train")
+        assert mv.duplicates(model, "all.npz") == []
+    assert [row["path"] for row in found] == [FILES[0], "set/train/ant/copy.png"]
+    assert "no splits yet" in caplog.text
+    assert "across splits" not in caplog.text
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_embeds_file_follows_files_that_have_changed_or_gone(model, caplog, marked):
+    mv.embed(model, "set", output="all.npz")
+    if not marked:
+        np.savez("all.npz", **dict(np.load("all.npz")))
+    os.utime(FILES[4], (0, 0))
+    assert everything(model, "all.npz") == pytest.approx(everything(model), abs=1e-5)
+    assert "all.npz have" not in caplog.text
+    Path(FILES[0]).unlink()
+    Image.fromarray(IMAGES[0]).save(FILES[20])
+    assert everything(model, "all.npz") == pytest.approx(everything(model), abs=1e-5)
+    assert f"gone, and are left out: {FILES[0]}" in caplog.text
+    assert f"changed, and are read again: {FILES[20]}" in caplog.text
 
 
 def test_stored_paths_that_lead_nowhere_get_a_warning(model, monkeypatch, caplog):
