@@ -20,7 +20,13 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 from tqdm.auto import tqdm
 
-from multiverse_jax.data.images import AnyImage, Problems, UnreadableImageError, opened, sixteen_bits
+from multiverse_jax.data.images import (
+    AnyImage,
+    Problems,
+    UnreadableImageError,
+    opened,
+    sixteen_bits,
+)
 
 # Shots of one thing are at most this far apart, and unrelated photos nearly always over 0.55.
 NEAR = 0.35
@@ -92,9 +98,7 @@ class Looks:
         agreement = np.square(vectors.sum(axis=0)).sum() - np.square(vectors).sum()
         return float(1 - agreement / max(1, len(rows) * (len(rows) - 1)))
 
-    def relatives(
-        self, order: np.ndarray, is_a_kind: Callable[[list[int]], bool]
-    ) -> np.ndarray:
+    def relatives(self, order: np.ndarray, is_a_kind: Callable[[list[int]], bool]) -> np.ndarray:
         """A number for each row, which pictures share if they are alike and unlike all others.
 
         Digits, drawings and things on a plain background are alike too, but they shade into each

@@ -23,7 +23,11 @@ _TURNS = (None, *Image.Transpose)
 _LUMA = np.array([0.299, 0.587, 0.114], "f4")
 # Brightness and two planes of colour, which JPEG keeps less well. Each has the pixels over which it
 # is averaged, the levels by which it may differ anywhere, and the share of a nearby edge on top.
-_PLANES = (_LUMA, 3, 7, 0.12), (np.array([1, -1, 0], "f4"), 7, 12, 0.25), (np.array([0, -1, 1], "f4"), 7, 12, 0.25)
+_PLANES = (
+    (_LUMA, 3, 7, 0.12),
+    (np.array([1, -1, 0], "f4"), 7, 12, 0.25),
+    (np.array([0, -1, 1], "f4"), 7, 12, 0.25),
+)
 # What else is allowed: at any place in multiples of the noise, and over all as a share of contrast.
 _OF_NOISE, _OF_CONTRAST = 9, 0.15
 
@@ -78,9 +82,11 @@ def _picture(given: AnyImage) -> Image.Image:
                 # By its own range, or all dim pictures would be the same black.
                 levels = levels[..., :3] if levels.ndim == 3 else levels
                 shares = (levels - levels.min()) / np.float32(max(1, np.ptp(levels)))
-                image = Image.fromarray((255 * shares).round().astype(np.uint8))  # noqa: PLW2901
+                image = Image.fromarray((255 * shares).round().astype(np.uint8))
             picture = image.convert("RGBA")
-    picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert(
+        "RGB"
+    )
     picture.thumbnail((_SIDES[-1],) * 2)
     return picture
 

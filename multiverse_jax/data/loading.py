@@ -49,7 +49,11 @@ def training_source(config: ConfigDict, arrays: Mapping[str, Any] | None = None)
     """`arrays` has the keys of an .npz file, and takes the place of the data's name and path."""
     if config.pairs and not config.target_path:
         raise UserError("--config.data.pairs needs its images: add --config.data.target_path=DIR.")
-    return locate_training_data(config) if arrays is None else arrays_source(arrays, config.merge_spellings)
+    return (
+        locate_training_data(config)
+        if arrays is None
+        else arrays_source(arrays, config.merge_spellings)
+    )
 
 
 def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> Dataset:

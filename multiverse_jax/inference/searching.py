@@ -150,7 +150,10 @@ class Gallery:
                 *(self.path, listed([gone[0]])),
             )
             return {}, {}
-        for files, fate in ((changed, "changed, and are read again"), (gone, "gone, and are left out")):
+        for files, fate in (
+            (changed, "changed, and are read again"),
+            (gone, "gone, and are left out"),
+        ):
             if files:
                 logger.warning(
                     "%s file(s) of %s have %s: %s. `embed` brings it up to date.",

@@ -81,7 +81,9 @@ def test_a_small_difference_in_a_large_picture_is_no_duplicate():
     assert duplicates([noisy(with_part(bench, x, y, 6, c), x) for x, y, c in parts]) == []
     pages = [Image.new("RGB", (400, 500), "white") for _ in range(3)]
     for page, total in zip(pages, ("1,380", "1,880", "1,380"), strict=True):
-        ImageDraw.Draw(page).text((30, 30), f"An invoice\n\nFor the repair\n\nTotal {total}", "black")
+        ImageDraw.Draw(page).text(
+            (30, 30), f"An invoice\n\nFor the repair\n\nTotal {total}", "black"
+        )
     assert duplicates([*pages[:2], compressed(pages[2], 90)]) == [[0, 2]]
 
 

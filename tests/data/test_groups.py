@@ -80,7 +80,9 @@ def test_unrelated_photos_and_a_fixed_camera_keep_the_splits_that_they_have_ungr
         for n, (x, y) in enumerate(places)
     }
     path = save(tmp_path / "set", photos | bench)
-    assert split_by_name(splits := splits_of(path)) == split_by_name(splits_of(path, grouping=False))
+    assert split_by_name(splits := splits_of(path)) == split_by_name(
+        splits_of(path, grouping=False)
+    )
     assert not splits.found
 
 
