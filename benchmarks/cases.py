@@ -97,6 +97,7 @@ NETWORKS = {
     "scratch": SCRATCH,
     "compact": Case("compact", "cifar10_compact", {}),
     "small": Case("small", "cifar100_embedding", {}, classes=90),
+    "micro": Case("micro", "photos_tiny", {"train.batch_size": 32}, (64, 64, 3)),
     "mobilenetv3": _mobilenet("MobileNetV3", "mobilenetv3_small"),
     "mobilenetv4": _mobilenet("MobileNetV4", "mobilenetv4_conv_small"),
 }

@@ -1,7 +1,9 @@
 """Each comparison that the benchmark makes, as one row of figures."""
 
 import dataclasses
-import functools
+import json
+import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import onnxruntime
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -17,11 +18,11 @@ import multiverse_jax as mv
 from benchmarks import peer_programs, programs
 from benchmarks.cases import Case
 from benchmarks.timing import interleave, ratio, seconds_of
-from multiverse_jax.exporting.checking import TOLERANCE
+from multiverse_jax.inference.model import write_model
+from multiverse_jax.models.mobilenet import MobileNet
 from multiverse_jax.training.step import steps_per_call
 
 Row = dict[str, Any]
-PREDICTED_BATCHES = (1, 64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,27 +77,14 @@ def against_pytorch(case: Case, train: bool, method: Method) -> Row:
 
 
 def against_onnxruntime(title: str, model: mv.Model, method: Method) -> list[Row]:
-    """`Model.predict` on arrays against the float export. Above 1 means that ours is faster."""
-    shape = model.preprocessing.image_shape
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    """In a fresh process, since this one has the command line's settings and a script has none."""
+    called = "embed" if isinstance(model.classifier.trunk, MobileNet) else "predict"
     with tempfile.TemporaryDirectory() as folder:
-        mv.export(model, file := Path(folder, "model.onnx"))
-        session = onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
-    rows = []
-    for size in PREDICTED_BATCHES:
-        images = np.random.default_rng(0).integers(0, 256, (size, *shape), np.uint8)
-        ours = functools.partial(model.predict, images)
-        theirs = functools.partial(session.run, ["probabilities"], {"images": images})
-        if not (difference := float(np.abs(ours() - theirs()[0]).max())) < TOLERANCE:
-            raise RuntimeError(f"{title}: JAX and onnxruntime differ by {difference:.1e}.")
-        seconds = interleave({"jax": ours, "onnxruntime": theirs}, method.rounds)
-        rates = {name: size / float(np.median(each)) for name, each in seconds.items()}
-        row = {"name": title, "batch_size": size, "images_per_second": rates}
-        rows.append(
-            row | ratio(seconds["onnxruntime"], seconds["jax"]) | {"difference": difference}
-        )
-    return rows
+        write_model(model, stored := Path(folder, "model.safetensors"))
+        mv.export(model, export := Path(folder, "model.onnx"))
+        arguments = [str(value) for value in (stored, export, called, method.rounds)]
+        printed = subprocess.check_output([sys.executable, "-m", "benchmarks.plain_python", *arguments])
+    return [{"name": title, **row} for row in json.loads(printed)]
 
 
 def cost_of_change(case: Case, settings: Mapping[str, Any], method: Method) -> Row:

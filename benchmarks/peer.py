@@ -1,6 +1,6 @@
 """The same networks in PyTorch, channels-last, from this project's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,14 +90,23 @@ class Peer(torch.nn.Module):
             x = x.relu_() if pool == 1 else functional.max_pool2d(x, pool).relu()
         return functional.dropout(x.mean((2, 3)), self.fields["dropout"], self.training)
 
-    def _compact(self, x: Tensor) -> Tensor:
-        """Tied, as its recipes have it."""
-        x = self._norm("stem", functional.max_pool2d(self._conv("stem", x), 2)).relu_()
-        for stage, count in enumerate(self.fields["steps"], start=1):
+    def _halving(self, name: str, x: Tensor) -> Tensor:
+        return self._norm(name, functional.max_pool2d(self._conv(name, x), 2)).relu_()
+
+    def _pyramid(self, name: str, x: Tensor, steps: Sequence[int]) -> Tensor:
+        """Tied, as the recipes have it."""
+        for stage, count in enumerate(steps, start=1):
             x = functional.max_pool2d(x, 2) if stage > 1 else x
             for step in range(count):
-                x = (x + self._norm(f"stack_stage{stage}", self._conv("stack", x), step)).relu_()
-        return x.mean((2, 3))
+                x = (x + self._norm(f"{name}_stage{stage}", self._conv(name, x), step)).relu_()
+        return x
+
+    def _compact(self, x: Tensor) -> Tensor:
+        return self._pyramid("stack", self._halving("stem", x), self.fields["steps"]).mean((2, 3))
+
+    def _micro(self, x: Tensor) -> Tensor:
+        x = self._pyramid("early", self._halving("stem", x), [self.fields["early_steps"]])
+        return self._pyramid("stack", self._halving("widen", x), self.fields["steps"]).mean((2, 3))
 
     def _small(self, x: Tensor) -> Tensor:
         for name, (_, pool) in plain.SMALL_LAYERS.items():

@@ -29,6 +29,7 @@ from benchmarks.comparisons import (
 )
 from benchmarks.peer_programs import use_tf32
 from benchmarks.tables import markdown
+from benchmarks.timing import cores
 from multiverse_jax import process, zoo
 from multiverse_jax.cli import flags
 from multiverse_jax.rules import whole
@@ -46,7 +47,7 @@ def main() -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     # XLA flushes denormal numbers too.
     torch.set_flush_denormal(True)
-    torch.set_num_threads(_cores())
+    torch.set_num_threads(cores())
     use_tf32(True)
 
     method = Method(arguments.rounds, compile_peer=not arguments.eager)
@@ -75,12 +76,8 @@ def _rows(arguments: argparse.Namespace, method: Method) -> Iterator[tuple[str, 
     for case in _cases(arguments):
         print(f"Timing {case.name}", file=sys.stderr)
         yield from _measure(case, arguments, method)
-    if (
-        "zoo" in arguments.networks
-        and "onnxruntime" in arguments.parts
-        and arguments.device == "cpu"
-    ):
-        for name in zoo.cards():
+    if "onnxruntime" in arguments.parts and arguments.device == "cpu":
+        for name in (name for name in zoo.cards() if {name, "zoo"} & set(arguments.networks)):
             print(f"Timing {name}", file=sys.stderr)
             for row in against_onnxruntime(name, mv.load(name), method):
                 yield "onnxruntime", row
@@ -110,14 +107,13 @@ def _measure(
 
 def _cases(arguments: argparse.Namespace) -> list[cases.Case]:
     networks = {name: [case] for name, case in cases.NETWORKS.items()}
-    networks["zoo"] = []
     networks["recursive"] = [
         cases.recursive(maps, layers, tying == "tied")
         for maps, layers in arguments.shapes
         for tying in arguments.tying
     ]
     settings = {"train.batch_size": arguments.batch_size} if arguments.batch_size else {}
-    return [case.changed(settings) for name in arguments.networks for case in networks[name]]
+    return [case.changed(settings) for name in arguments.networks for case in networks.get(name, [])]
 
 
 def _machine() -> dict[str, Any]:
@@ -134,11 +130,6 @@ def _machine() -> dict[str, Any]:
     }
 
 
-def _cores() -> int:
-    """The size of XLA's thread pool."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 _positive = flags.taking(whole(1))
 
 
@@ -152,7 +143,7 @@ def _shape(text: str) -> tuple[int, int]:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
+    parser.add_argument("--networks", nargs="+", choices=(*NETWORKS, *zoo.cards()), default=NETWORKS)
     parser.add_argument("--shapes", nargs="+", type=_shape, default=SHAPES, metavar="MxL")
     parser.add_argument(
         "--tying", nargs="+", choices=("tied", "untied"), default=("tied", "untied")

@@ -33,7 +33,7 @@ def markdown(results: Mapping[str, Any]) -> str:
                 f"lowest {min(ratios):.2f}×."
             )
     if rows := results["onnxruntime"]:
-        parts += ["### Prediction from arrays", table([_onnxruntime_cells(row) for row in rows])]
+        parts += ["### Arrays, from plain Python", table([_onnxruntime_cells(row) for row in rows])]
     if rows := results["copies"] + results["bfloat16"]:
         parts += ["### Cost of a setting", table([_change_cells(row) for row in rows])]
     return "\n\n".join(parts)
@@ -58,7 +58,8 @@ def _onnxruntime_cells(row: Row) -> dict[str, str]:
     return {
         "Network": row["name"],
         "Batch": str(row["batch_size"]),
-        "`Model.predict`": f"{row['images_per_second']['jax']:,.0f}",
+        "Method": f"`{row['method']}`",
+        "JAX": f"{row['images_per_second']['jax']:,.0f}",
         "onnxruntime": f"{row['images_per_second']['onnxruntime']:,.0f}",
         "Speed ratio": ratio_cell(row),
     }

@@ -1,5 +1,7 @@
 """Interleaved timing, so that a machine's changing speed affects all contestants alike."""
 
+import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -9,6 +11,11 @@ import numpy as np
 TURN_SECONDS = 0.25
 # Idle threads spin for a while before they sleep, and would slow the next contestant.
 PAUSE_SECONDS = 0.03
+
+
+def cores() -> int:
+    """The size of XLA's thread pool, which every contestant gets."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def seconds_of(run: Callable[[], object], calls: int = 1) -> float:
