@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from multiverse_jax.layers.convolution.chunks import (
     block_at,
     interleaved,
+    join_batch,
     read_runs,
     split_batch,
     unfused,
@@ -22,6 +23,8 @@ from multiverse_jax.layers.pooling import max_pool
 
 # Patches and outputs of one chunk of rows: about a core's second-level cache.
 CHUNK_VALUES = 2**18
+# With more values than this under the kernel, products of patches beat a strided `lax.conv` too.
+SHORT_PATCH = 32
 
 
 @functools.partial(jax.jit, static_argnames=("pool", "strides", "margins"))
@@ -46,7 +49,14 @@ def unfolded(
 def _convolve(
     x: jax.Array, kernel: jax.Array, strides: tuple[int, int], margins: Margins
 ) -> jax.Array:
-    return reference(x, kernel, 1, strides, margins)
+    weights = kernel.reshape(-1, kernel.shape[-1])
+    if strides == (1, 1) or len(weights) <= SHORT_PATCH:
+        return reference(x, kernel, 1, strides, margins)
+    padded = _padded(x, margins)
+    down, across = _output_size(padded, kernel, strides)
+    chunks = split_batch(jnp.arange(len(x) * down), CHUNK_VALUES // (across * sum(weights.shape)))
+    y = jax.lax.map(lambda rows: _patches(padded, rows, kernel, strides) @ weights, chunks)
+    return join_batch(y, len(x) * down * across).reshape(len(x), down, across, -1)
 
 
 def _backward(
