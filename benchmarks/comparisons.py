@@ -83,7 +83,9 @@ def against_onnxruntime(title: str, model: mv.Model, method: Method) -> list[Row
         write_model(model, stored := Path(folder, "model.safetensors"))
         mv.export(model, export := Path(folder, "model.onnx"))
         arguments = [str(value) for value in (stored, export, called, method.rounds)]
-        printed = subprocess.check_output([sys.executable, "-m", "benchmarks.plain_python", *arguments])
+        printed = subprocess.check_output(
+            [sys.executable, "-m", "benchmarks.plain_python", *arguments]
+        )
     return [{"name": title, **row} for row in json.loads(printed)]
 
 

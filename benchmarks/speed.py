@@ -113,7 +113,9 @@ def _cases(arguments: argparse.Namespace) -> list[cases.Case]:
         for tying in arguments.tying
     ]
     settings = {"train.batch_size": arguments.batch_size} if arguments.batch_size else {}
-    return [case.changed(settings) for name in arguments.networks for case in networks.get(name, [])]
+    return [
+        case.changed(settings) for name in arguments.networks for case in networks.get(name, [])
+    ]
 
 
 def _machine() -> dict[str, Any]:
@@ -143,7 +145,9 @@ def _shape(text: str) -> tuple[int, int]:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--networks", nargs="+", choices=(*NETWORKS, *zoo.cards()), default=NETWORKS)
+    parser.add_argument(
+        "--networks", nargs="+", choices=(*NETWORKS, *zoo.cards()), default=NETWORKS
+    )
     parser.add_argument("--shapes", nargs="+", type=_shape, default=SHAPES, metavar="MxL")
     parser.add_argument(
         "--tying", nargs="+", choices=("tied", "untied"), default=("tied", "untied")
