@@ -89,7 +89,7 @@ def forward_batches(
     on_cpu = devices[0].platform == "cpu"
     # A CPU is fastest with a small batch on each core. Threads do that in any process, whereas
     # several CPU devices would have to be asked for before JAX starts.
-    threads = min(usable_cores(), _MOST_THREADS) if on_cpu else 1
+    threads = _cpu_threads() if on_cpu else 1
     size = _batch_size(len(inputs), math.prod(inputs.shape[1:-1]), on_cpu)
     mesh = batch_mesh(size, devices[:1] if on_cpu else devices)
     forward = _jitted(classifier, preprocessing, mesh, method)
@@ -140,6 +140,12 @@ def _batches(inputs: np.ndarray | FileImages, size: int, at_once: int) -> Iterat
     for first in range(0, max(len(inputs), 1), size * at_once):
         some = inputs[first : first + size * at_once]
         yield from np.split(some, range(size, len(some), size))
+
+
+@functools.cache
+def _cpu_threads() -> int:
+    """Counting the cores takes as long as a small network's forward pass."""
+    return min(usable_cores(), _MOST_THREADS)
 
 
 @functools.cache

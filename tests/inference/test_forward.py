@@ -34,7 +34,7 @@ def assert_in_order(count):
 @pytest.mark.parametrize("cores", [1, 3])
 @pytest.mark.parametrize("count", [0, 1, 8, 9, 24, 150])
 def test_each_image_comes_back_once_and_in_order(count, cores, monkeypatch):
-    monkeypatch.setattr(forward, "usable_cores", lambda: cores)
+    monkeypatch.setattr(forward, "_cpu_threads", lambda: cores)
     assert_in_order(count)
 
 
@@ -56,7 +56,7 @@ def test_an_accelerator_splits_each_batch_over_its_devices(monkeypatch):
 
 
 def test_the_network_is_traced_once_in_the_callers_thread(monkeypatch):
-    monkeypatch.setattr(forward, "usable_cores", lambda: 3)
+    monkeypatch.setattr(forward, "_cpu_threads", lambda: 3)
     tracers = []
 
     def method(*arguments):

@@ -1,5 +1,6 @@
 """Every convolution path against `lax.conv`, and the choice between them."""
 
+import functools
 import sys
 
 import jax
@@ -20,13 +21,14 @@ from multiverse_jax.layers.convolution import (
     tiles,
 )
 from multiverse_jax.layers.convolution.chunks import join_batch, split_batch
-from multiverse_jax.layers.convolution.direct import direct, pointwise, reference
+from multiverse_jax.layers.convolution.direct import FEW_PIXELS, direct, pointwise, reference
 from multiverse_jax.layers.convolution.patches import pooled_patches
 from multiverse_jax.layers.convolution.tall_filters import is_tall
 from multiverse_jax.layers.convolution.tiles import winograd_tiles
 from multiverse_jax.layers.convolution.toom_cook import transforms
 from multiverse_jax.layers.convolution.unfolded import unfolded
 from multiverse_jax.layers.convolution.winograd import winograd
+from tests import equations
 
 # Each path and the kernel sides that it takes.
 PATHS = {
@@ -119,8 +121,19 @@ def test_halving_matches_an_evenly_padded_convolution(side, channels, float64):
 
     arrays = draw((5, 9, 12, channels), (side, side, channels, 6))
     ours, theirs = (jax.jit(halving(name))(*arrays) for name in ("auto", "reference"))
-    assert ours[0].shape == (5, 5, 6, 6)
     assert_close(ours, theirs, 1e-12)
+    windows = equations.windows(arrays[0], side)[:, ::2, ::2]
+    assert_close(ours[:1], [np.einsum("nhwijc,ijcm->nhwm", windows, arrays[1])], 1e-12)
+
+
+@pytest.mark.parametrize(("pixels", "maps"), [(7, 2), (7, 5), (FEW_PIXELS + 1, 5)])
+def test_a_pointwise_layers_derivatives_match_numpy(pixels, maps, float64):
+    x, kernel, weights = draw((1, 1, pixels, 3), (1, 1, 3, maps), (1, 1, pixels, maps))
+    layer = functools.partial(pointwise, pool=1)
+    y, transposed = jax.vjp(layer, x, kernel)
+    expected = x @ kernel, weights @ kernel.swapaxes(2, 3), x.swapaxes(2, 3) @ weights
+    assert_close([y, *transposed(weights)], expected, 1e-12)
+    assert_close(jax.jvp(layer, (x, kernel), (x, 2 * kernel)), [x @ kernel, 3 * x @ kernel], 1e-12)
 
 
 @each_path

@@ -25,8 +25,12 @@ def test_outputs_and_gradients_match_at_any_shape(side, stride, seed):
             jax.jit(with_gradients(path, stride))(x, kernel) for path in (shifted_maps, grouped)
         )
     assert_close(ours, theirs, 1e-12)
-    expected = np.einsum("nhwijc,ijc->nhwc", equations.windows(x, side), kernel[:, :, 0])
-    np.testing.assert_allclose(ours[0], expected[:, ::stride, ::stride], atol=1e-12)
+    windows = equations.windows(x, side)[:, ::stride, ::stride]
+    y = np.einsum("nhwijc,ijc->nhwc", windows, kernel[:, :, 0])
+    of_kernel = np.einsum(
+        "nhwijc,hwc->ijc", windows, np.cos(np.arange(y[0].size)).reshape(y.shape[1:])
+    )
+    assert_close(ours[::2], [y, of_kernel[:, :, None]], 1e-12)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (jnp.bfloat16, 2**-7)])
