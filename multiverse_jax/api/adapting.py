@@ -13,10 +13,10 @@ import numpy as np
 from multiverse_jax import rules
 from multiverse_jax.api.models import AnyModel, as_model, reading_as
 from multiverse_jax.api.results import Figures
-from multiverse_jax.data.examples import label_names, labelled_examples
+from multiverse_jax.data.examples import label_names, labelled_examples, spelt_as
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
 from multiverse_jax.data.learnt import Learnt, Marks
-from multiverse_jax.data.sources.named_files import class_name
+from multiverse_jax.data.sources.named_files import class_name, usual_spellings
 from multiverse_jax.errors import UserError, listed
 from multiverse_jax.evaluation.arrays import as_finite
 from multiverse_jax.inference.cutting import MOST_IMAGES, cut_decoded
@@ -24,6 +24,7 @@ from multiverse_jax.inference.model import Images, Model, holds_model, write_mod
 from multiverse_jax.inference.predicting import listed_images
 from multiverse_jax.inference.recognising import (
     MOST_STRANGERS,
+    Examples,
     classes_after,
     enrolled,
 )
@@ -44,6 +45,7 @@ def enroll(
     false_accept_rate: float | None = None,
     strangers: Images | None = None,
     remove: str | int | Iterable[str | int] = (),
+    replace: bool = False,
     reading: Mapping[str, Any] | None = None,
     output: AnyPath | None = None,
 ) -> Model:
@@ -51,7 +53,7 @@ def enroll(
 
     Args:
         model: A `Model`, a run folder, a model file or a zoo name. One that was enrolled keeps its
-            classes, but for those that the examples replace. Any other gives only its embedding.
+            classes and their examples. Any other gives only its embedding.
         images (EXAMPLES): Labelled images, in any form that `data.path` takes. Of splits, the
             training split is used.
         labels (NAME): The class of all the examples, which can then be any images.
@@ -60,6 +62,7 @@ def enroll(
         strangers: Images of none of the classes, which set the threshold. Of over 5,000, a fixed
             sample is read.
         remove (NAME): An enrolled class to leave out.
+        replace: Drops the earlier examples of each class that is given examples now.
         reading: The `data` fields that say how to read a folder or a table, as in
             `{"class_depth": 2}`. By default they are the model's.
         output (FILE.safetensors): Where to save the new model.
@@ -68,7 +71,7 @@ def enroll(
         The model, whose `result` says how the threshold was set, and how far to trust it.
 
     Note:
-        `labels` may also have a name or a number for each image.
+        `labels` may also have a name or a number for each image, in a list or in a dict by path.
     """
     # The new model keeps these fields, so that `evaluate` reads like data alike.
     model = reading_as(model, reading)
@@ -79,22 +82,23 @@ def enroll(
     if isinstance(remove, str) or not isinstance(remove, Iterable):
         remove = [remove]
     removed = [class_name(str(name)) for name in remove]
+    if model.config.data.merge_spellings:
+        usual = usual_spellings(classes, "the examples")
+        earlier = model.class_names if model.enrolment else ()
+        classes, removed = spelt_as(earlier, classes, usual), spelt_as(earlier, removed, {})
     names = classes_after(model, classes, removed)
     others = None if strangers is None else _strangers(strangers, examples)
-    if (
-        len(names) < 2
-        and others is None
-        and not (model.enrolment and len(model.enrolment.strangers))
-    ):
-        raise UserError("One class has no others to set a threshold by. Give --strangers=IMAGES.")
 
     far = None if others is None else as_finite(model.embed(others), "embeddings")
-    embeddings, learnt = _embedded_and_marked(model, examples)
-    new, figures = enrolled(model, names, embeddings, classes, far, rate)
+    embeddings, marks = _embedded_and_marked(model, examples)
+    hashes = np.concatenate([np.zeros(0, np.uint64), *(some.hashes for some in marks)])
+    new, figures = enrolled(model, names, Examples(embeddings, classes, hashes), far, rate, replace)
     result = Figures(output=str(file)) if file else Figures()
     result.update(classes=len(names), enrolled=len(set(classes)), images=len(classes), **figures)
     _warn_if_unsure(result)
-    new = dataclasses.replace(new, result=result, learnt=model.learnt | learnt)
+    # Strangers have no class, and change no prediction, so they may still be scored.
+    learnt = model.learnt | Learnt.marked(model.preprocessing, *marks)
+    new = dataclasses.replace(new, result=result, learnt=learnt)
     if file:
         write_model(new, file)
     return new
@@ -114,10 +118,12 @@ def _examples(model: Model, images: Images, labels: Any) -> tuple[Sequence[Image
             (images,) = images
         return labelled_examples(images, model.config.data)
     items = listed_images(images)
-    return items, label_names(labels, len(items))
+    return items, label_names(labels, items)
 
 
-def _embedded_and_marked(model: Model, examples: Sequence[Images]) -> tuple[np.ndarray, Learnt]:
+def _embedded_and_marked(
+    model: Model, examples: Sequence[Images]
+) -> tuple[np.ndarray, list[Marks]]:
     inputs = as_images(examples, model.preprocessing)
     embeddings, marks = [np.zeros((0, model.embedding_size), np.float32)], []
     for first in range(0, len(inputs), _DECODED_AT_ONCE):
@@ -125,8 +131,7 @@ def _embedded_and_marked(model: Model, examples: Sequence[Images]) -> tuple[np.n
         embeddings.append(model.embed_decoded(images))
         marks.append(Marks.of(images))
     refuse_unreadable(inputs)
-    learnt = Learnt.marked(model.preprocessing, *marks)
-    return as_finite(np.concatenate(embeddings), "embeddings"), learnt
+    return as_finite(np.concatenate(embeddings), "embeddings"), marks
 
 
 def _strangers(strangers: Images, examples: Sequence[Images]) -> Sequence[Images]:
@@ -150,19 +155,20 @@ def _files(items: Sequence[Images]) -> set[str]:
 
 
 def _warn_if_unsure(result: Figures) -> None:
-    asked, expected = result["false_accept_rate"], result["expected_false_accept_rate"]
-    if expected > 1.1 * asked:
+    if not result["threshold_measured"]:
+        asked, (_, highest) = result["false_accept_rate"], result["false_accept_interval"]
         logger.warning(
-            "There is too little to set a threshold for %s of strangers, so expect about %s to be "
-            "accepted. Give at least %s images with --strangers.",
+            "There is too little to measure a rate of %s, so the threshold is a cautious estimate, "
+            "which may still accept %s of strangers. Give at least %s images with --strangers.",
             f"{100 * asked:.3g}%",
-            f"{100 * expected:.2g}%",
+            f"{100 * highest:.2g}%",
             f"{math.ceil(1 / asked):,}",
         )
     if (accepted := result["true_accept_rate"]) is not None and accepted < 0.5:
         logger.warning(
             "Only %s of the examples would be known from the others of their class. Check that no "
-            "stranger is of an enrolled class, or use a model that suits these images better.",
+            "stranger is of an enrolled class. More examples, more strangers, or a model that "
+            "suits these images better will help.",
             f"{accepted:.0%}",
         )
 

@@ -39,7 +39,7 @@ class KnownRule:
 
     @classmethod
     def around(cls, centres: np.ndarray, unit_length: bool, radius: float = 0.0) -> Self:
-        return cls(*_rounded(centres), unit_length, radius, *_rounded(centres[:0]))
+        return cls(*rounded(centres), unit_length, radius, *rounded(centres[:0]))
 
     @classmethod
     def fit(cls, embeddings: np.ndarray, labels: np.ndarray, unit_length: bool) -> Self:
@@ -57,25 +57,26 @@ class KnownRule:
         _, spreads, axes = randomized_svd(gaps, count, random_state=0)
         rest = max(np.square(gaps).sum() - np.square(spreads).sum(), 0) / (rows.shape[1] - count)
         kept = np.divide(np.sqrt(rest), spreads, out=np.ones(count), where=spreads**2 > rest)
-        directions, step = _rounded(np.sqrt(1 - kept)[:, None] * axes)
+        directions, step = rounded(np.sqrt(1 - kept)[:, None] * axes)
         rule = dataclasses.replace(rule, directions=directions, direction_scale=step)
-        centres, scale = _rounded(class_means(rule.placed(embeddings), labels))
+        centres, scale = rounded(class_means(rule.placed(embeddings), labels))
         return dataclasses.replace(rule, centres=centres, scale=scale)
 
     def placed(self, embeddings: np.ndarray) -> np.ndarray:
         rows = unit_rows(embeddings) if self.unit_length else embeddings.astype(np.float64)
+        return self.whitened(rows)
+
+    def whitened(self, rows: np.ndarray) -> np.ndarray:
         directions = self.direction_scale * self.directions
         return rows - rows @ directions.T @ directions
 
-    def distances(self, embeddings: np.ndarray, without: np.ndarray | None = None) -> np.ndarray:
-        """To the nearest centre. `without` has a centre for each embedding that does not count."""
+    def distances(self, embeddings: np.ndarray) -> np.ndarray:
+        """To the nearest centre."""
         centres = self.scale * self.centres
         lengths, nearest = np.square(centres).sum(axis=1), np.empty(len(embeddings))
         for block in blocks(len(embeddings), max(centres.shape)):
             rows = self.placed(embeddings[block])
             squares = lengths - 2 * rows @ centres.T
-            if without is not None:
-                squares[np.arange(len(rows)), without[block]] = np.inf
             nearest[block] = squares.min(axis=1) + np.square(rows).sum(axis=1)
         return np.sqrt(np.maximum(nearest, 0))
 
@@ -89,7 +90,7 @@ class KnownRule:
         }
 
 
-def _rounded(values: np.ndarray) -> tuple[np.ndarray, float]:
+def rounded(values: np.ndarray) -> tuple[np.ndarray, float]:
     scale = float(np.abs(values).max(initial=0)) / _LEVELS or 1.0
     return np.rint(values / scale).astype(np.int8), scale
 
@@ -103,25 +104,14 @@ def class_means(embeddings: ArrayLike, labels: ArrayLike) -> np.ndarray:
     return sums / np.bincount(classes)[:, None]
 
 
-def radius_admitting(distances: np.ndarray, rate: float, repeats: int = 1) -> tuple[float, float]:
-    """The radius within which `rate` of further such distances will fall, and the rate it gives.
+def radius_admitting(distances: np.ndarray, rate: float) -> float:
+    """The radius within which `rate` of further such distances will fall.
 
     A further distance is as likely to take any of the n + 1 places among n known ones, so it falls
-    below the k-th of them k times in n + 1. That rate is at most the one asked for, unless n is
-    too small even for the first place. If the small distances each occur `repeats` times, k is a
-    multiple of that.
+    below the k-th of them k times in n + 1.
 
-    >>> radius_admitting(np.arange(1.0, 100), 0.05), radius_admitting(np.arange(1.0, 4), 0.05)
-    ((5.0, 0.05), (1.0, 0.25))
+    >>> radius_admitting(np.arange(1.0, 100), 0.95)
+    95.0
     """
-    count = len(distances)
-    place = min(repeats * max(math.floor(rate * (count + 1) / repeats + 1e-9), 1), count)
-    return float(np.sort(distances)[place - 1]), place / (count + 1)
-
-
-def rate_interval(rate: float, samples: int) -> tuple[float, float]:
-    """Where the true rate lies 95 times in 100, for a radius set on independent samples."""
-    from scipy.special import betaincinv
-
-    low, high = betaincinv(rate * (samples + 1), (1 - rate) * (samples + 1), [0.025, 0.975])
-    return float(low), float(high)
+    place = np.clip(math.floor(rate * (len(distances) + 1) + 1e-9), 1, len(distances))
+    return float(np.sort(distances)[place - 1])

@@ -67,19 +67,27 @@ _ANSWER_TOLERANCE = 0.03
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Enrolment:
-    """Embeddings are float16 and of length 1. They serve only to set the threshold anew.
+    """What is needed to change a model's classes without the earlier images.
+
+    Embeddings are float16 and of length 1.
 
     Attributes:
-        examples: A few of each class.
-        labels: The class of each of `examples`.
+        labels: The class of every example.
+        hashes: Of each example's pixels, so that none counts twice.
+        examples: The embeddings of the first few of each class.
+        sum_lengths: The sum of all of a class's embeddings is this times its column of the head.
         strangers: Empty, unless some were given.
+        stranger_labels: The class that each has since been enrolled as, or -1.
         false_accept_rate: The one that was asked for.
         trained_classes: Those that the embedding was trained on, which are no test of it.
     """
 
-    examples: np.ndarray
     labels: np.ndarray
+    hashes: np.ndarray
+    examples: np.ndarray
+    sum_lengths: np.ndarray
     strangers: np.ndarray
+    stranger_labels: np.ndarray
     false_accept_rate: float
     trained_classes: tuple[str, ...]
 
@@ -380,6 +388,8 @@ def read_model(path: Path, trunk: type | str | None = None) -> Model:
     header = migrations.model_header(header)
     variables = {tuple(map(unquote, name.split("/"))): array for name, array in arrays.items()}
     tree = traverse_util.unflatten_dict(variables)
+    if "enrolment" in tree:
+        tree["enrolment"] = migrations.enrolment(tree["enrolment"])
     records = {n: kind(**header[n], **tree.pop(n)) for n, kind in _RECORDS.items() if n in header}
     records["learnt"] = Learnt.restored(header["learnt"], tree.pop("learnt", {}))
     model = Model(

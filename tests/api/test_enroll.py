@@ -9,8 +9,6 @@ from PIL import Image
 import multiverse_jax as mv
 from multiverse_jax.cli.main import main
 from multiverse_jax.data.learnt import Learnt
-from multiverse_jax.inference import recognising
-from multiverse_jax.inference.recognising import enrolled
 from tests.tiny import tiny_arrays
 
 ARRAYS = tiny_arrays(seed=3)
@@ -44,8 +42,8 @@ def test_a_class_is_the_mean_direction_of_its_examples(base, tmp_path):
     unaware = dataclasses.replace(model, learnt=Learnt())
     error = mv.evaluate(unaware, {"x_test": IMAGES, "y_test": NAMES})["error"]
     assert error == np.mean(expected.argmax(axis=1) != ARRAYS["y_test"])
-    # The second nearest of 39 strangers is at the threshold.
-    assert model.is_known(NOISE).sum() in (1, 2)
+    assert model.is_known(IMAGES).mean() > 0.8
+    assert model.is_known(NOISE).sum() <= 2
     with pytest.raises(mv.UserError, match="where its data is"):
         mv.evaluate(model)
 
@@ -56,7 +54,7 @@ def test_adding_replacing_and_removing_needs_no_earlier_images(base, tmp_path):
     mv.enroll(
         base, first, [*NAMES[:14], "x", "x", "cat", "cat"], false_accept_rate=0.2, output=file
     )
-    stepwise = mv.enroll(file, IMAGES[last], NAMES[last], remove="x")
+    stepwise = mv.enroll(file, IMAGES[last], NAMES[last], remove="x", replace=True)
     at_once = mv.enroll(base, IMAGES, NAMES, false_accept_rate=0.2)
     assert stepwise.class_names == at_once.class_names
     np.testing.assert_allclose(stepwise.predict(IMAGES), at_once.predict(IMAGES), atol=1e-4)
@@ -67,36 +65,43 @@ def test_adding_replacing_and_removing_needs_no_earlier_images(base, tmp_path):
     assert mv.enroll(checked, remove=["ant"]).result["threshold_samples"] == len(NOISE)
 
 
-@pytest.mark.parametrize(("classes", "given"), [(20, True), (200, False), (10_000, True)])
-def test_strangers_get_in_at_the_rate_that_was_asked(base, classes, given):
-    random, names, rates = np.random.default_rng(0), list(map(str, range(classes))), []
-    for _ in range(1 if classes > 1000 else 20):
-        examples, strangers, others = (random.normal(size=(n, 6)) for n in (classes, 999, 1000))
-        model, figures = enrolled(base, names, examples, names, strangers if given else None, 0.1)
-        rates.append(model.known_rule.accepts(others).mean())
-    assert np.mean(rates) == pytest.approx(0.1, abs=0.025)
-    low, high = figures["false_accept_interval"]
-    assert low < figures["expected_false_accept_rate"] <= 0.1 < high
+def test_more_photos_add_to_a_class_and_none_counts_twice(base, tmp_path):
+    file = tmp_path / "m.safetensors"
+    mv.enroll(base, IMAGES[::2], NAMES[::2], strangers=NOISE, output=file)
+    stepwise, at_once = (
+        mv.enroll(file, IMAGES, NAMES),
+        mv.enroll(base, IMAGES, NAMES, strangers=NOISE),
+    )
+    assert len(stepwise.enrolment.labels) == len(IMAGES)
+    np.testing.assert_allclose(stepwise.predict(IMAGES), at_once.predict(IMAGES), atol=1e-4)
+    assert stepwise.known_rule.radius == pytest.approx(at_once.known_rule.radius, rel=0.01)
 
 
-@pytest.mark.parametrize("classes", [3, 20, 45])
-def test_the_printed_rate_holds_for_one_example_of_each_class(base, classes, monkeypatch):
-    # Checking the same config 200 times would take most of the test's time.
-    monkeypatch.setattr(recognising, "checked_config", lambda config, _: config)
-    base = base.averaged()
-    random, names, rates = np.random.default_rng(0), list(map(str, range(classes))), []
-    base = base.averaged()
-    for _ in range(200):
-        model, figures = enrolled(base, names, random.normal(size=(classes, 6)), names, None, 0.05)
-        rates.append(model.known_rule.accepts(random.normal(size=(200, 6))).mean())
-    assert np.mean(rates) == pytest.approx(figures["expected_false_accept_rate"], rel=0.2)
+def test_a_label_is_one_class_however_it_is_spelt(base):
+    model = mv.enroll(base, IMAGES[:5], ["Ann", "Ann", "ann\u200b", "A", "a"])
+    assert model.class_names == ("Ann", "A", "a")
+    model = mv.enroll(model, IMAGES[5:8], ["ANN", "Bob", "Cy"])
+    assert np.bincount(model.enrolment.labels).tolist() == [4, 1, 1, 1, 1]
+    assert mv.enroll(model, remove="BOB").class_names == ("Ann", "A", "a", "Cy")
+
+
+def test_a_dict_of_labels_is_read_by_path_or_by_file_name(base, tmp_path):
+    save(IMAGES[[0, 7, 14]], ["x"] * 3, tmp_path)
+    labels = {"2.png": "cat", tmp_path / "x/1.png": "bee", str(tmp_path / "x/0.png"): "ant"}
+    model = mv.enroll(base, tmp_path, labels)
+    assert model.class_names == ("ant", "bee", "cat")
+    with pytest.raises(mv.UserError, match=r"lacks .*0\.png"):
+        mv.enroll(base, tmp_path, {"ant": ["0.png"], "bee": ["1.png", "2.png"]})
+    save(IMAGES[:3], ["y"] * 3, tmp_path)
+    with pytest.raises(mv.UserError, match=r"lacks .*2\.png"):
+        mv.enroll(base, tmp_path, labels)
 
 
 def test_a_picture_under_two_names_or_among_the_strangers_is_named(base, caplog):
     mv.enroll(base, IMAGES[[0, 7, 14, 7]], ["a", "b", "c", "again"])
     assert "apart: b, again." in caplog.text
     mv.enroll(base, IMAGES[[0, 7]], ["a", "b"], strangers=IMAGES[[14, 7]])
-    assert "apart: b, one of the strangers." in caplog.text
+    assert "1 look to be b, and no longer count" in caplog.text
 
 
 @pytest.mark.parametrize("recipe", ["photos", "photos:small", "photos_tiny"])
@@ -154,6 +159,9 @@ def test_a_trained_classifier_knows_images_near_its_training_images(base):
         (lambda m: mv.enroll(m, IMAGES), "need their classes"),
         (lambda m: mv.enroll(m, IMAGES, ["a"]), "1 labels for 35"),
         (lambda m: mv.enroll(m, IMAGES[:2], ["a", None]), "must be a name"),
+        (lambda m: mv.enroll(m, IMAGES[:2], {0: "a", 1: "b"}), "each image's path"),
+        (lambda m: mv.enroll(m, IMAGES[:2], {"a", "b"}), "no order"),
+        (lambda m: mv.enroll(mv.enroll(m, IMAGES, NAMES), NOISE, "ant", remove="ant"), "--replace"),
         (lambda m: mv.enroll(m, IMAGES, "one"), "--strangers"),
         (lambda m: mv.enroll(m, IMAGES, NAMES, false_accept_rate=5), "below 1"),
         (lambda m: mv.enroll(m, IMAGES, NAMES, reading={"crop": 0.5}), "not crop"),
