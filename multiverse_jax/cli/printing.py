@@ -139,15 +139,17 @@ _THRESHOLD_SOURCES = {
 def _enroll(model: Any, _: Given) -> Shown:
     result = model.result
     source = _THRESHOLD_SOURCES[result["threshold_from"]]
+    rate = (
+        "about {expected_false_accept_rate:.1%}, and probably from "
+        "{false_accept_interval[0]:.1%} to"
+        if result["threshold_measured"]
+        else "aimed at {expected_false_accept_rate:.1%}, but not measured; probably under"
+    )
     table = [
         ("Wrote", "{output}"),
-        ("Classes", "{classes:,}, of which {enrolled:,} from these {images:,} images"),
-        ("Threshold", "a cosine of {threshold:.3f}, set " + source),
-        (
-            "Strangers accepted",
-            "about {expected_false_accept_rate:.1%}, and probably from "
-            "{false_accept_interval[0]:.1%} to {false_accept_interval[1]:.1%}",
-        ),
+        ("Classes", "{classes:,}, of which {enrolled:,} were given these {images:,} images"),
+        ("Threshold", "a whitened cosine of {threshold:.3f}, set " + source),
+        ("Strangers accepted", rate + " {false_accept_interval[1]:.1%}"),
     ]
     if result["true_accept_rate"] is not None:
         table.append(("Examples accepted", "{true_accept_rate:.1%}, each by the rest of its class"))
