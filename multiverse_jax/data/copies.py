@@ -263,7 +263,7 @@ def _as_vectors(waves: np.ndarray) -> np.ndarray:
 
 def _views(vectors: np.ndarray) -> Iterator[np.ndarray]:
     """The looks of the pictures when mirrored and turned. A mirror negates every other wave."""
-    waves, signs = vectors.reshape(-1, _WAVES, _WAVES), np.resize(np.float32([1, -1]), _WAVES)
+    waves, signs = vectors.reshape(-1, _WAVES, _WAVES), np.resize([1, -1], _WAVES).astype("f4")
     for turned in (waves, waves.swapaxes(1, 2)):
         for mirror in (np.float32(1), signs, signs[:, None], signs * signs[:, None]):
             yield (turned * mirror).reshape(vectors.shape)

@@ -50,7 +50,7 @@ def splitting_key(source: Source, config: ConfigDict) -> Any:
 def split_for_training(source: Source, config: ConfigDict) -> Splits:
     """`config` is a config's data section, whose image size and the like may still be open."""
     splits, class_names, uniform = _stored_splits(source, config)
-    warnings, found, cautions = source.listing.warnings, [], []
+    warnings, found, cautions = source.listing.warnings, list[str](), list[str]()
     if config.validation_fraction == 0 and splits.pop("validation", None):
         warnings += ("The data's validation split is left out, as data.validation_fraction is 0",)
     if related := splits["train"].groups is not None:

@@ -274,7 +274,7 @@ def duplicate_groups(
 
 def _pictures(gallery: Gallery, names: Mapping[int, str | int]) -> Any:
     images = [gallery.image_of(row, name) for row, name in names.items()]
-    if gallery.file and not any(image and os.path.exists(image) for image in images):  # type: ignore[arg-type]  # noqa: PTH110
+    if gallery.file and not any(isinstance(n, str) and Path(n).exists() for n in names.values()):
         raise UserError(
             "These embeddings have no image files here. Add --likeness=0 to go by the embeddings "
             "alone."
