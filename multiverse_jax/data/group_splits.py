@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from multiverse_jax.data.grouping import SHORTEST_BURST, in_order, part_paths
+from multiverse_jax.data.grouping import SHORTEST_BURST, rows_by_class
 from multiverse_jax.data.sources.source import Part
 from multiverse_jax.errors import UserError, listed, printable
 
@@ -24,27 +24,26 @@ def hold_out_groups(
     corrected where a class would get under half of its share or over twice it, or would not keep
     `spare` groups. A class that whole groups cannot serve gives the end of its longest burst.
     """
-    assert part.groups is not None
-    _, group, sizes = np.unique(part.groups[part.rows], return_inverse=True, return_counts=True)
-    order = in_order(part)
+    _, group, sizes = np.unique(groups_of(part), return_inverse=True, return_counts=True)
+    classes = rows_by_class(part)
     # A group of several classes counts for the rarest.
-    by_rarity = order[np.argsort(np.bincount(part.labels)[part.labels[order]], kind="stable")]
-    firsts = np.sort(by_rarity[np.unique(group[by_rarity], return_index=True)[1]])
+    by_rarity = np.concatenate(sorted(classes, key=len))
+    is_first = np.zeros(len(group), bool)
+    is_first[by_rarity[np.unique(group[by_rarity], return_index=True)[1]]] = True
     chosen = np.zeros(len(sizes), bool)
-    chosen[group[firsts]] = choose(part.take(firsts))
-    for label in np.unique(part.labels[firsts][sizes[group[firsts]] > 1]):
-        own = group[firsts[part.labels[firsts] == label]]
-        chosen[own] = _within_bounds(chosen[own], sizes[own], fraction, spare)
-    related = np.unique(part.labels[sizes[group] > 1])
-    classes = [order[part.labels[order] == label] for label in related]
+    chosen[group[is_first]] = choose(part.take(is_first))
+    classes = [rows for rows in classes if sizes[group[rows]].max() > 1]
+    for rows in classes:
+        if len(own := group[rows[is_first[rows]]]):
+            chosen[own] = _within_bounds(chosen[own], sizes[own], fraction, spare)
     for rows in classes:
         if chosen[group[rows]].all():
-            chosen[np.bincount(group[rows]).argmax()] = False
+            chosen[_commonest(group[rows])] = False
 
     held, gap = chosen[group], np.zeros(len(group), bool)
     for rows in classes:
         share, left = fraction * len(rows), rows[~held[rows]]
-        burst = left[group[left] == np.bincount(group[left]).argmax()]
+        burst = left[group[left] == _commonest(group[left])]
         # What the user says is one thing is never divided.
         given = part.group_names and any(part.group_names[row] for row in part.rows[burst])
         long = len(burst) >= max(SHORTEST_BURST, len(rows) / 2)
@@ -53,6 +52,11 @@ def hold_out_groups(
             held[burst[end:]] = True
             gap[burst[max(1, end - math.ceil(_GAP * len(burst))) : end]] = True
     return held, gap
+
+
+def _commonest(values: np.ndarray) -> int:
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[counts.argmax()]
 
 
 def _within_bounds(
@@ -94,10 +98,10 @@ def without_relatives(
     if len(lost := np.flatnonzero(related & ~kept)):
         name = next(name for name in groups if own[lost[0]] in groups[name])
         pair = (train, lost[0]), (splits[name], np.argmax(groups[name] == own[lost[0]]))
-        files = [printable(paths[p.rows[row]]) for p, row in pair if (paths := part_paths(p))]
+        files = [printable(p.short_names[p.rows[row]]) for p, row in pair if p.short_names]
         warnings.append(
             f"Left out {len(lost):,} of the {len(own):,} training images, as relatives of held-out "
-            "images" + (f", such as {' of '.join(files)}" if files else "")
+            "images" + (f", such as {files[0]} (like {files[1]} in {name})" if files else "")
         )
     if kept.any():
         warnings.append(

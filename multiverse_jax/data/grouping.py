@@ -129,7 +129,7 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
 
     starts = np.cumsum([0, *(len(part.rows) for part in parts)])
     series = [
-        start + rows for part, start in zip(parts, starts, strict=False) for rows in _classes(part)
+        start + rows for part, start in zip(parts, starts, strict=False) for rows in rows_by_class(part)
     ]
     names = [name for split, part in enumerate(parts) for name in _Name.all_of(part, split)]
     given = (part.group_names[row] if part.group_names else "" for part, row in places)
@@ -170,7 +170,8 @@ class _Images(Sequence[Any]):
         return part.images[row]
 
 
-def _classes(part: Part) -> list[np.ndarray]:
+def rows_by_class(part: Part) -> list[np.ndarray]:
+    """Places in `part.rows`, each class's in order."""
     order = in_order(part)
     order = order[np.argsort(part.labels[order], kind="stable")]
     return np.split(order, np.flatnonzero(np.diff(part.labels[order])) + 1)

@@ -83,15 +83,15 @@ def test_the_survey_warns_of_duplicates_tiny_classes_and_imbalance(tmp_path, cap
     samples.write_folder(tmp_path / "set" / "train", ["emu"], each=2, seed=1)
     samples.write_folder(tmp_path / "set" / "test", ["cat"], each=2, seed=2)
     original = tmp_path / "set" / "train" / "cat" / "cat_0003.png"
-    leaked = shutil.copy(original, tmp_path / "set" / "test" / "cat" / "leaked.png")
+    shutil.copy(original, leaked := tmp_path / "set" / "test" / "cat" / "leaked.png")
     with caplog.at_level(logging.INFO):
         describe(load(tmp_path / "set", validation_fraction=0.0), balanced=False)
     for finding in ("cat 13, emu 2", "8×8 pixels", "(under 5) of emu", "train.balanced"):
         assert finding in caplog.text
-    assert f"relatives of held-out images, such as {original} of {leaked}" in caplog.text
+    assert "held-out images, such as cat/cat_0003.png (like cat/leaked.png in test)" in caplog.text
     assert "two classes" not in caplog.text
     shutil.copy(original, tmp_path / "set" / "train" / "emu")
-    (tmp_path / "set" / "test" / "cat" / "leaked.png").unlink()
+    leaked.unlink()
     assert "two classes" in load(tmp_path / "set").warnings[-1]
 
 
