@@ -129,7 +129,9 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
 
     starts = np.cumsum([0, *(len(part.rows) for part in parts)])
     series = [
-        start + rows for part, start in zip(parts, starts, strict=False) for rows in rows_by_class(part)
+        start + rows
+        for part, start in zip(parts, starts, strict=False)
+        for rows in rows_by_class(part)
     ]
     names = [name for split, part in enumerate(parts) for name in _Name.all_of(part, split)]
     given = (part.group_names[row] if part.group_names else "" for part, row in places)
