@@ -130,7 +130,7 @@ def test_each_split_folder_holds_a_table(tmp_path, name):
     for split, count in {"train": 12, "valid": 6, "test": 3}.items():
         write_images(tmp_path / "set" / split, [f"{n}.png" for n in range(count)])
         written(tmp_path / "set" / split / name, *form, count)
-    dataset = load_path(tmp_path / "set")
+    dataset = load_path(tmp_path / "set", grouping=False)
     assert (dataset.class_names, sizes_of(dataset)) == (NAMES, (12, 6, 3))
 
 
