@@ -24,6 +24,8 @@ _SMALLEST_BATCH = 8
 LARGEST_BATCH = 1024
 # Each holds a work space. XLA gives any further cores a share of each batch.
 _MOST_THREADS = 8
+# Where each core has its own batch, sharing out a loop would only move maps between their caches.
+UNDIVIDED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 # What to compute with a classifier from standardised inputs, along a path.
 Method = Callable[[Classifier, jax.Array, CopyPath], Any]
@@ -92,7 +94,8 @@ def forward_batches(
     threads = _cpu_threads() if on_cpu else 1
     size = _batch_size(len(inputs), math.prod(inputs.shape[1:-1]), on_cpu)
     mesh = batch_mesh(size, devices[:1] if on_cpu else devices)
-    forward = _jitted(classifier, preprocessing, mesh, method)
+    side_by_side = threads > 1 and len(inputs) > size
+    forward = _jitted(classifier, preprocessing, mesh, method, side_by_side)
     if len(inputs) > size:
         variables = _placing(mesh)(jax.device_get(variables))
     running: collections.deque = collections.deque()
@@ -112,7 +115,7 @@ def forward_batches(
 
     for batch in _batches(inputs, size, threads):
         # The first is traced and compiled, which the caller should be able to debug and interrupt.
-        in_thread = running and threads > 1
+        in_thread = running and side_by_side
         running.append(
             (len(batch), _pool(threads).submit(compute, batch) if in_thread else start(batch))
         )
@@ -161,7 +164,11 @@ def _placing(mesh: Mesh) -> jax.stages.Wrapped:
 
 @functools.lru_cache(maxsize=8)
 def _jitted(
-    classifier: Classifier, preprocessing: Preprocessing, mesh: Mesh, method: Method
+    classifier: Classifier,
+    preprocessing: Preprocessing,
+    mesh: Mesh,
+    method: Method,
+    side_by_side: bool,
 ) -> jax.stages.Wrapped:
     def forward(variables: Variables, inputs: jax.Array, path: CopyPath) -> Any:
         # Accelerators round float32 products by default, which would blur spectra and ranks.
@@ -170,7 +177,9 @@ def _jitted(
             return classifier.apply(variables, x, path, method=method)
 
     whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
-    return over_devices(forward, mesh, (whole, split, whole), split, classifier.trunk.takes_shares)
+    options = UNDIVIDED_LOOPS if side_by_side else None
+    specs, takes_shares = (whole, split, whole), classifier.trunk.takes_shares
+    return over_devices(forward, mesh, specs, split, takes_shares, compiler_options=options)
 
 
 def over_devices(

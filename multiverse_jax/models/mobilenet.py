@@ -7,7 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from multiverse_jax.layers.batch import BatchNorm
-from multiverse_jax.layers.convolution import convolve_depthwise, convolve_halving, rectify
+from multiverse_jax.layers.convolution import (
+    convolve_depthwise,
+    convolve_halving,
+    is_tuned_batch,
+    rectify,
+)
 from multiverse_jax.layers.multiverse import CONV_INIT
 from multiverse_jax.models.trunk import AVERAGED, CopyPath, Params, Trunk
 
@@ -164,10 +169,21 @@ class MobileNetV4ConvSmall(MobileNet):
     def __call__(
         self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
     ) -> jax.Array:
-        x = nn.relu(self.halving("stem", images, 32, train))
-        for stage, (wide, maps) in enumerate(V4_EARLY_STAGES):
-            x = nn.relu(self.halving(f"block{stage}0", x, wide, train))
-            x = nn.relu(self.pointwise(f"block{stage}1", x, maps, train, path))
+        def early_stages(net: MobileNet, _: None, x: jax.Array) -> tuple[None, jax.Array]:
+            x = nn.relu(net.halving("stem", x, 32, train))
+            for stage, (wide, maps) in enumerate(V4_EARLY_STAGES):
+                x = nn.relu(net.halving(f"block{stage}0", x, wide, train))
+                x = nn.relu(net.pointwise(f"block{stage}1", x, maps, train, path))
+            return None, x
+
+        if train or self.is_initializing() or not is_tuned_batch(images, self.convolution):
+            _, x = early_stages(self, None, images)
+        else:
+            # Fixed statistics leave the images independent, and one's large maps fit the cache.
+            one_by_one = nn.scan(
+                early_stages, variable_broadcast=True, check_constancy_invariants=False
+            )
+            x = one_by_one(self, None, images[:, None])[1][:, 0]
         for name, block in V4_BLOCKS.items():
             z = x
             if block.first_size:

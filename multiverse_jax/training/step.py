@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, PartitionSpec
 
+from multiverse_jax.devices import usable_cores
 from multiverse_jax.errors import UserError
-from multiverse_jax.inference.forward import over_devices
+from multiverse_jax.inference.forward import UNDIVIDED_LOOPS, over_devices
 from multiverse_jax.layers.batch import BATCH_AXIS, batch_axis
 from multiverse_jax.layers.storing import stored
 from multiverse_jax.models.classifier import (
@@ -223,7 +224,12 @@ def on_mesh(train_step: TrainStep, mesh: Mesh, takes_shares: bool = True) -> jax
         return state, {name: value[None] for name, value in metrics.items()}
 
     whole = PartitionSpec()
-    return over_devices(run, mesh, (whole, STACKED), whole, takes_shares, donate_argnums=0)
+    fills_the_cores = mesh.devices.flat[0].platform == "cpu" and mesh.size >= usable_cores()
+    options = {
+        "donate_argnums": 0,
+        "compiler_options": UNDIVIDED_LOOPS if fills_the_cores else None,
+    }
+    return over_devices(run, mesh, (whole, STACKED), whole, takes_shares, **options)
 
 
 def steps_per_call(platform: str) -> int:

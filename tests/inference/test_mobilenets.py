@@ -123,6 +123,14 @@ def test_logits_match_numpy_and_the_top_comes_off(version, trunk_size, tmp_path)
         assert shapes["trunk"].keys() == base.variables[kind]["trunk"].keys()
 
 
+def test_a_cpu_takes_images_one_by_one_through_the_early_stages_to_the_same_logits(tmp_path):
+    model, images = mv.load(saved(tmp_path, "v4")), X.transpose(0, 2, 3, 1).astype("f4")
+    traced = jax.jit(model.classifier.apply).trace(model.variables, images)
+    assert any(step.primitive.name == "scan" for step in traced.jaxpr.eqns)
+    found = traced.lower().compile()(model.variables, images)
+    np.testing.assert_allclose(found, drawn("v4")[1], rtol=1e-3, atol=1e-4)
+
+
 def test_the_input_is_that_of_timms_description(tmp_path):
     trained = {"input_size": [3, 256, 256], "mean": [0.5] * 3, "std": [0.25] * 3}
     file = saved(tmp_path, "v4", architecture="mobilenetv4_conv_small", pretrained_cfg=trained)

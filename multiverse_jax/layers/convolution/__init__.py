@@ -72,8 +72,14 @@ def convolve_constant(x: jax.Array, kernel: np.ndarray) -> jax.Array:
 
 def rectify(x: jax.Array, convolution: str) -> jax.Array:
     """The ReLU after a batch norm."""
-    is_plain = wants_reference(convolution) or jax.default_backend() != "cpu" or x.shape[0] == 1
-    return jax.nn.relu(x) if is_plain else stored_relu(x)
+    return stored_relu(x) if is_tuned_batch(x, convolution) else jax.nn.relu(x)
+
+
+def is_tuned_batch(x: jax.Array, convolution: str) -> bool:
+    """Whether these are several images on a CPU, outside the reference path."""
+    if wants_reference(convolution) or jax.default_backend() != "cpu":
+        return False
+    return isinstance(x.shape[0], int) and x.shape[0] > 1
 
 
 def fastest_path(

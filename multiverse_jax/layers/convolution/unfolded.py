@@ -50,7 +50,7 @@ def _convolve(
     x: jax.Array, kernel: jax.Array, strides: tuple[int, int], margins: Margins
 ) -> jax.Array:
     weights = kernel.reshape(-1, kernel.shape[-1])
-    if strides == (1, 1) or len(weights) <= SHORT_PATCH:
+    if strides == (1, 1) or len(x) == 1 or len(weights) <= SHORT_PATCH:
         return reference(x, kernel, 1, strides, margins)
     padded = _padded(x, margins)
     down, across = _output_size(padded, kernel, strides)
