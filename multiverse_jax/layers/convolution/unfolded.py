@@ -89,8 +89,8 @@ def _maps_gradient(
         return slice(own[-1], None, -stride), (before, after)
 
     def at_place(row: int, column: int) -> jax.Array:
-        chosen, edges = zip(taps(0, row), taps(1, column), strict=True)
-        return reference(gradient, kernel[chosen].swapaxes(2, 3), 1, margins=edges)
+        (rows, down), (columns, across) = taps(0, row), taps(1, column)
+        return reference(gradient, kernel[rows, columns].swapaxes(2, 3), 1, margins=(down, across))
 
     return interleaved(at_place, strides)[:, : x.shape[1], : x.shape[2]]
 
