@@ -12,7 +12,7 @@ SETTINGS = {
     "data.name": "cifar100",
     "data.target_classes": range(90, 100),
     "data.validation_fraction": 0.04,
-    "augment.flip": True,
+    "augment.flip": "auto",
     "augment.shift": 4,
     "model.name": "small",
     "model.maps": 64,

@@ -10,7 +10,7 @@ from multiverse_jax import make_config
 SETTINGS = {
     "data.name": "cifar100",
     "data.target_classes": range(90, 100),
-    "augment.flip": True,
+    "augment.flip": "auto",
     "model.name": "nin",
     "multiverse.copies": 5,
     "multiverse.penalty": 3e-3,

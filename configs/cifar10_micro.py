@@ -10,7 +10,7 @@ from multiverse_jax import make_config
 SETTINGS = {
     "data.name": "cifar10",
     "data.validation_fraction": 0.04,
-    "augment.flip": True,
+    "augment.flip": "auto",
     "augment.shift": 3,
     "model.name": "micro",
     "train.epochs": 90,

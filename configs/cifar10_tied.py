@@ -11,7 +11,7 @@ SETTINGS = {
     "data.name": "cifar10",
     "data.standardize": "image",
     "data.whiten": True,
-    "augment.flip": True,
+    "augment.flip": "auto",
     "augment.shift": 2,
     "model.maps": 64,
     "model.layers": 4,

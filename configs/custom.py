@@ -10,7 +10,8 @@ from multiverse_jax import make_config
 SETTINGS = {
     "data.name": "custom",
     "data.largest_size": 64,
-    "augment.shift": 2,
+    "augment.flip": "auto",
+    "augment.warp": 0.15,
     "model.name": "small",
     "train.epochs": 0,
     "train.batch_size": 0,

@@ -9,9 +9,9 @@ from multiverse_jax import make_config
 
 SETTINGS = {
     "data.name": "custom",
-    "data.image_size": 160,
-    "augment.flip": True,
-    "augment.resized_crop": 0.6,
+    "data.pixels": 160 * 160,
+    "augment.flip": "auto",
+    "augment.warp": 0.2,
     "model.name": "mobilenetv4_conv_small",
     "finetune.model": "hf:timm/mobilenetv4_conv_small.e2400_r224_in1k",
     "finetune.fixed": ("stem", "block0", "block1"),
@@ -26,12 +26,11 @@ SETTINGS = {
     "train.warmup_steps": 20,
     "train.weight_decay": 0.05,
     "train.label_smoothing": 0.1,
-    "train.calibrate": True,
 }
 
 VARIANTS = {
     "small": {
-        "data.image_size": 224,
+        "data.pixels": 224 * 224,
         "finetune.freeze": True,
         "train.budget": 60_000,
         "train.learning_rate": 1e-3,

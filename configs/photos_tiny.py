@@ -10,9 +10,8 @@ from multiverse_jax import make_config
 SETTINGS = {
     "data.name": "custom",
     "data.largest_size": 64,
-    "augment.flip": True,
-    "augment.resized_crop": 0.6,
-    "augment.rotate": 10.0,
+    "augment.flip": "auto",
+    "augment.warp": 0.2,
     "model.name": "micro",
     "model.maps": 92,
     "model.early_maps": 40,
@@ -27,7 +26,6 @@ SETTINGS = {
     "train.warmup_steps": 50,
     "train.clip_norm": 5.0,
     "train.weight_decay": 5e-4,
-    "train.calibrate": True,
 }
 
 VARIANTS = {

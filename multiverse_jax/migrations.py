@@ -111,6 +111,11 @@ _ADDED = {
     "data.group_column": "",
     "data.group_pattern": "",
     "data.skip_learnt": False,
+    "data.pixels": 0,
+    "data.square": True,
+    "data.colour_profiles": False,
+    "augment.warp": 0.0,
+    "distill.spare_teacher": False,
 }
 _OF_TRUNKS: dict[str, dict[str, Any]] = {
     "recursive": {
@@ -148,6 +153,7 @@ _OF_TRUNKS: dict[str, dict[str, Any]] = {
 }
 # Model files 1 and 2 left these out of the preprocessing.
 _UNSTATED_PREPROCESSING = {"fit": "crop", "pixel_range": (0, 65535), "whitening": ()}
+_ADDED_TO_GEOMETRY = {"colour_profiles": False}
 
 
 def is_stored(values: Mapping[str, Any]) -> bool:
@@ -162,6 +168,9 @@ def config(values: Mapping[str, Any]) -> dict[str, Any]:
     0.5
     """
     common: dict[str, Any] = _EVERY_RELEASE_STORED | _ADDED | dict(values)
+    # No teacher was checked before 0.3.0. A run that had none is the same with the check.
+    taught = any(common[f"distill.{key}"] for key in ("teacher", "teacher_config", "digest"))
+    common.setdefault("distill.check", not taught)
     of_trunk = _OF_TRUNKS.get(common["model.name"], {})
     return {f"model.{key}": value for key, value in of_trunk.items()} | common
 
@@ -181,7 +190,7 @@ def run_config(values: Mapping[str, Any], data_summary: str) -> dict[str, Any]:
 
 
 def model_header(header: Mapping[str, Any]) -> dict[str, Any]:
-    preprocessing = _UNSTATED_PREPROCESSING | header["preprocessing"]
+    preprocessing = _UNSTATED_PREPROCESSING | _ADDED_TO_GEOMETRY | header["preprocessing"]
     shape = [preprocessing[key] for key in ("height", "width", "channels")]
     return {
         "learnt": {"geometries": [], "classes": []},
@@ -218,7 +227,8 @@ def train_hashes(evaluation_file: Path) -> np.ndarray:
 
 # Up to 0.2.0, models were known by digests of a `repr`. A digest cannot be converted, so these
 # compute it again from the model, for comparing with one that was stored. A field that is added to
-# the preprocessing or to a trunk changes today's digests, which must then be kept here too.
+# the preprocessing or to a trunk changes today's digests, which must then be kept here too, unless
+# it is left out of them as `colour_profiles` is.
 
 
 def base_digest(weights: Mapping[str, np.ndarray], preprocessing: Mapping[str, Any]) -> str:

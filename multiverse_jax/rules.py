@@ -98,11 +98,12 @@ def one_of(*choices: Any) -> Rule:
     )
 
 
-def or_auto(rule: Rule) -> Rule:
-    """For an amount that can be chosen from the data. An amount of 0 also asks for that."""
+def or_auto(rule: Rule, amount: bool = True) -> Rule:
+    """For a value that can be chosen from the data. An `amount` of 0 also asks for that."""
 
     def convert(value: Any) -> Any:
-        return AUTO if str(value).strip().lower() in (AUTO, "0") else rule.convert(value)
+        text = str(value).strip().lower()
+        return AUTO if text == AUTO or (amount and text == "0") else rule.convert(value)
 
     return Rule(f"{rule.expected}, or {AUTO}", convert)
 

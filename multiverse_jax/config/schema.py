@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from multiverse_jax import rules
+from multiverse_jax.data.balancing import PARTLY
 from multiverse_jax.data.preprocessing import FITS, FULL_RANGE
 from multiverse_jax.models import TRUNKS
 from multiverse_jax.models.names import TRUNK_NAME, class_of, trunk_fields
@@ -51,6 +52,14 @@ def _pixel_range(value: Any) -> tuple[int, int]:
     if low >= high:
         raise ValueError(value)
     return low, high
+
+
+def _balanced(value: Any) -> bool | str:
+    return PARTLY if str(value).lower() == PARTLY else BOOLEAN.convert(value)
+
+
+def _chosen(rule: Rule, help: str) -> Field:
+    return Field(AUTO, or_auto(rule, amount=False), help)
 
 
 def _choices(value: Any) -> tuple[tuple[str, Any, str], ...]:
@@ -162,7 +171,22 @@ SCHEMA = {
         "content",
     ),
     "data.largest_size": Field(
-        0, whole(0, _LARGEST_SIDE), "If above 0, the largest side that `auto` may choose.", "none"
+        0,
+        whole(0, _LARGEST_SIDE),
+        "If above 0, `auto` chooses no more pixels than a square of this side has.",
+        "none",
+    ),
+    "data.pixels": Field(
+        0,
+        whole(0, _LARGEST_SIDE**2),
+        "If above 0, `auto` chooses about this many pixels, whatever the images' size.",
+        "none",
+    ),
+    "data.square": Field(
+        False,
+        BOOLEAN,
+        "If images must be resized, `auto` chooses a square, and `largest_size` limits each side.",
+        "none",
     ),
     "data.channels": Field(AUTO, or_auto(one_of(1, 3)), "1 for grey, or 3 for colour.", "content"),
     "data.crop": Field(
@@ -170,16 +194,17 @@ SCHEMA = {
         real("a fraction above 0 and at most 1", lambda x: 0 < x <= 1),
         "The central fraction of each side that is kept.",
     ),
-    "data.fit": Field(
-        "crop",
+    "data.fit": _chosen(
         one_of(*FITS),
         "For a picture of another aspect ratio: `crop` keeps its centre, `pad` adds black on two "
         "sides, and `stretch` distorts it.",
     ),
-    "data.pixel_range": Field(
-        FULL_RANGE,
+    "data.pixel_range": _chosen(
         Rule("a low and a higher level from 0 to 65535, such as 0,4095", _pixel_range),
         "The levels of a 16-bit file that become black and white.",
+    ),
+    "data.colour_profiles": Field(
+        True, BOOLEAN, "Convert pictures that have a colour profile to sRGB.", "content"
     ),
     "data.standardize": Field(
         "channel",
@@ -206,7 +231,15 @@ SCHEMA = {
         "If above 0, the target's own `crop`.",
     ),
     "data.pairs": _source(rules.PATH, "A file of the target's pairs to score."),
-    "augment.flip": Field(False, BOOLEAN, "Mirror half of the images, left to right."),
+    "augment.flip": Field(
+        False, or_auto(BOOLEAN, amount=False), "Mirror half of the images, left to right."
+    ),
+    "augment.warp": Field(
+        0.0,
+        real("a number from 0 to 0.3", lambda x: 0 <= x <= 0.3),
+        "Move, zoom and turn the middle of images, each by up to this share of half their side. "
+        "The edges stay in place, so nothing is cut off.",
+    ),
     "augment.shift": Field(
         0, whole(0), "Move images by up to this many pixels, and fill in the mean colour."
     ),
@@ -266,6 +299,14 @@ SCHEMA = {
     ),
     "distill.teacher": _source(rules.MODEL, "A trained model to learn from."),
     "distill.teacher_config": _source(rules.TEXT, "Otherwise, the config to train one by first."),
+    "distill.check": Field(
+        True,
+        BOOLEAN,
+        "Drop a teacher once its student does better, and train none that cannot help.",
+    ),
+    "distill.spare_teacher": Field(
+        False, BOOLEAN, "Filled in by training: whether `teacher_config` is left untrained."
+    ),
     "distill.images": _source(
         rules.PATH, "A folder of unlabelled images, searched with its subfolders."
     ),
@@ -301,7 +342,11 @@ SCHEMA = {
     "train.batch_size": Field(
         128, or_auto(whole(1)), "The images in a step, over all devices and hosts."
     ),
-    "train.balanced": Field(False, BOOLEAN, "Draw equally often from all classes."),
+    "train.balanced": _chosen(
+        Rule(f"True, False or {PARTLY}", _balanced),
+        "`True` draws equally often from all classes. `partly` draws in proportion to the roots of "
+        "their sizes, and `calibrate` then restores their true shares.",
+    ),
     "train.optimizer": Field("sgd", one_of("sgd", "adamw"), "`sgd`, with momentum, or `adamw`."),
     "train.learning_rate": Field(
         0.128, rules.POSITIVE, "The rate after the warm-up, for a loss averaged over the batch."
@@ -338,11 +383,10 @@ SCHEMA = {
         rules.FRACTION,
         "If above 0, validate and keep a moving average of the weights with this decay, as 0.99.",
     ),
-    "train.calibrate": Field(
-        False,
+    "train.calibrate": _chosen(
         BOOLEAN,
         "Divide the logits, in exports too, by the temperature that best fits the validation "
-        "images. It takes at least 10, and changes no predicted class.",
+        "images. It takes at least 10. A temperature changes no predicted class.",
     ),
     "train.precision": Field(
         "float32",

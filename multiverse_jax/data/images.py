@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry
 from multiverse_jax.errors import UserError, printable
@@ -289,7 +289,11 @@ def stored_shape(given: AnyImage) -> tuple[int, int, int]:
         orientation = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation)
         if orientation in _QUARTER_TURNS:
             width, height = height, width
-        return height, width, 1 if Image.getmodebase(image.mode) == "L" and image.mode != "P" else 3
+        return height, width, 1 if _is_grey(image) else 3
+
+
+def _is_grey(image: Image.Image) -> bool:
+    return Image.getmodebase(image.mode) == "L" and image.mode != "P"
 
 
 def list_problems(problems: Iterable[str]) -> str:
@@ -300,12 +304,16 @@ def list_problems(problems: Iterable[str]) -> str:
 
 
 def fit_image(image: Image.Image, geometry: Geometry) -> np.ndarray:
-    """The picture as uint8 (H, W, C): upright, and on white where it is transparent."""
+    """The picture as uint8 (H, W, C): upright, in sRGB, and on white where it is transparent."""
+    profile = image.info.get("icc_profile") if geometry.colour_profiles else None
     image = upright(image, geometry.pixel_range)
+    source_mode = image.mode if image.mode == "CMYK" else "L" if _is_grey(image) else "RGB"
     # `Image.convert` alone shows what alpha hides.
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
+    if profile and isinstance(profile, bytes) and (to_srgb := _to_srgb(profile, source_mode)):
+        image = to_srgb.apply(image if image.mode == source_mode else image.convert(source_mode))
     mode = "L" if geometry.channels == 1 else "RGB"
     image = image if image.mode == mode else image.convert(mode)
 
@@ -319,6 +327,22 @@ def fit_image(image: Image.Image, geometry: Geometry) -> np.ndarray:
     canvas = Image.new(mode, size)
     canvas.paste(image.resize(inner, Image.Resampling.BICUBIC), _centred(inner, size))
     return np.asarray(canvas).reshape(geometry.image_shape)
+
+
+@functools.lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is damaged or is for another mode, which viewers ignore too."""
+    try:
+        return ImageCms.buildTransform(
+            io.BytesIO(profile),
+            ImageCms.createProfile("sRGB"),
+            mode,
+            "RGB",
+            # Threads share the transform.
+            flags=ImageCms.Flags.NOCACHE,
+        )
+    except ImageCms.PyCMSError:
+        return None
 
 
 def upright(image: Image.Image, pixel_range: tuple[int, int] = FULL_RANGE) -> Image.Image:

@@ -34,6 +34,7 @@ class Geometry:
         crop: The central fraction of each side that is kept.
         fit: For a picture of another aspect: "crop" it, "pad" it with black, or "stretch" it.
         pixel_range: The levels of a 16-bit file that become black and white.
+        colour_profiles: Whether a picture that has one is converted to sRGB.
     """
 
     height: int
@@ -43,6 +44,7 @@ class Geometry:
     _: dataclasses.KW_ONLY
     fit: str = "crop"
     pixel_range: tuple[int, int] = FULL_RANGE
+    colour_profiles: bool = True
 
     def __post_init__(self) -> None:
         # JSON gives lists back, which cannot be hashed.
@@ -57,7 +59,7 @@ class Geometry:
     @property
     def geometry(self) -> "Geometry":
         """Without what a subclass adds."""
-        return Geometry(*self.image_shape, self.crop, fit=self.fit, pixel_range=self.pixel_range)
+        return Geometry(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Geometry)})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,11 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from multiverse_jax.data import augmentation
+from multiverse_jax.data.survey import PUBLISHED
+from multiverse_jax.data.warping import warp
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.batch import batch_axis, example_keys
+from multiverse_jax.rules import AUTO
 from multiverse_jax.training.step import Augment, Batch
 
 
@@ -19,7 +22,8 @@ def make_augment(
     """The config's augmentation, as `(key, batch) -> batch` on standardised images.
 
     Args:
-        config: Its `augment` section is read.
+        config: Its `augment` section is read. `flip=auto` mirrors only the CIFAR sets here, since
+            there are no images to try it on.
         num_classes: Needed for mixup, which makes the labels soft, and for turned classes.
         size: The (height, width) that resized crops get; by default that of the images. A batch's
             "aspect", if it has one, is the true width over the height of each of its images.
@@ -41,7 +45,7 @@ def make_augment(
         def each(change: Callable[..., jax.Array], number: int, amount: float) -> jax.Array:
             return jax.vmap(change, in_axes=(0, 0, None))(images, stream(number), amount)
 
-        flip = settings.flip
+        flip = PUBLISHED.get(config.data.name, False) if settings.flip == AUTO else settings.flip
         if settings.resized_crop or settings.rotate:
             resample = functools.partial(
                 augmentation.resample,
@@ -54,6 +58,8 @@ def make_augment(
             # Streams 0 and 1 are those of the flip and the shift.
             # Mirroring afterwards would make XLA resample each image both ways.
             images, flip = jax.vmap(resample)(images, aspects, stream(2)), False
+        if settings.warp:
+            images, flip = each(functools.partial(warp, flip=flip), 8, settings.warp), False
         images = augmentation.augment(images, keys, flip, settings.shift)
         if orientations > 1:
             drawn = jax.vmap(lambda key: jax.random.randint(key, (), 0, orientations))(stream(6))

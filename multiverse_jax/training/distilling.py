@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,18 +60,20 @@ class Teaching:
     Attributes:
         extras: The rows of the unlabelled images that may be used.
         left_out: How many others there are, which are copies of held-out images.
+        figures: For the result: how the teacher compared with its student, once that is known.
     """
 
     teacher: Teacher
     extras: np.ndarray
     left_out: int
+    figures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def load_teacher(config: ConfigDict, class_names: Sequence[str]) -> Teacher | None:
     """It uses no device."""
     distill = config.distill
     if not distill.teacher:
-        if distill.teacher_config or distill.digest:
+        if (distill.teacher_config and not distill.spare_teacher) or distill.digest:
             raise UserError(
                 "This needs a teacher that is trained already: --config.distill.teacher=MODEL."
             )
@@ -136,7 +138,7 @@ def targets(teaching: Teaching, config: ConfigDict, dataset: Dataset) -> np.ndar
 
 
 def teacher_figures(teaching: Teaching, dataset: Dataset) -> dict[str, Any]:
-    """Its size, and its errors if its run was scored on the student's own splits."""
+    """Its size and fate, and its errors if its run was scored on the student's own splits."""
     teacher = teaching.teacher.model
     figures: dict[str, Any] = {"teacher_num_params": teacher.num_params}
     if teacher.folder and teacher.lineage.fingerprint == dataset.lineage.fingerprint:
@@ -145,4 +147,4 @@ def teacher_figures(teaching: Teaching, dataset: Dataset) -> dict[str, Any]:
             for split in ("validation", "test"):
                 if result[f"{split}_examples"] == len(getattr(dataset, split) or ()):
                     figures[f"teacher_{split}_error"] = result[f"{split}_error"]
-    return figures
+    return figures | dict(teaching.figures)

@@ -44,7 +44,9 @@ def load_base(config: ConfigDict) -> Model | None:
 
 def base_digest(model: Model) -> str:
     """Stands for a model's weights and input in a run's identity, wherever its file is."""
-    return digest_arrays(_weights(model), digest_of(vars(model.preprocessing)))[:16]
+    # A run reads its images by its own setting for colour profiles.
+    given = {k: value for k, value in vars(model.preprocessing).items() if k != "colour_profiles"}
+    return digest_arrays(_weights(model), digest_of(given))[:16]
 
 
 def former_base_digest(model: Model) -> str:
@@ -92,7 +94,7 @@ def with_fitted_head(state: TrainState, config: ConfigDict, dataset: Dataset) ->
     model = Model(config, state.variables, names, dataset.preprocessing, dataset.lineage)
     logger.info("Fitting a head to the features of %s images first.", f"{len(train):,}")
     embeddings = np.concatenate([some for some, _ in model.batches(inputs_of(train))])
-    head = fitted_head(embeddings, train.labels, len(names), config.train.balanced)
+    head = fitted_head(embeddings, train.labels, len(names), config.train.balanced is True)
     return _starting_with(state, {"head": head})
 
 

@@ -1,5 +1,7 @@
 """From a request to a complete config. Nothing later sees `auto`, and nothing later chooses."""
 
+import copy
+import itertools
 import logging
 import math
 from collections.abc import Iterator
@@ -9,15 +11,30 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, flatten
 from multiverse_jax.config.schema import SCHEMA
-from multiverse_jax.data.survey import Survey, choose_input
+from multiverse_jax.data.balancing import PARTLY
+from multiverse_jax.data.probe import ENOUGH_IMAGES
+from multiverse_jax.data.survey import AS_PUBLISHED, PUBLISHED, Survey, choose_input
 from multiverse_jax.inference.model import Model
+from multiverse_jax.models.classifier import build_model
+from multiverse_jax.models.names import is_built_in
 from multiverse_jax.rules import AUTO, Choice
 from multiverse_jax.training.distilling import Teacher
 from multiverse_jax.training.finetuning import base_digest, check_fixed
 
 logger = logging.getLogger(__name__)
 
-_FROM_THE_DATA = {"data.image_size", "data.channels", "train.batch_size", "train.epochs"}
+# The fields that are chosen from the data, each with the value that leaves it open.
+_FROM_THE_DATA = dict.fromkeys(
+    (
+        *("data.image_size", "data.channels", "data.fit", "data.pixel_range", "augment.flip"),
+        *("train.batch_size", "train.epochs", "train.balanced", "train.calibrate"),
+    ),
+    AUTO,
+) | {"distill.spare_teacher": False}
+# The largest class over the smallest.
+_MOST_INEQUALITY = 5
+# If the probe errs so little, no teacher is worth its minutes.
+_EASY_ERROR = 0.01
 # The fewest and the most epochs that are chosen, at this budget of images.
 _EPOCHS, _USUAL_BUDGET = (15, 100), 120_000
 
@@ -42,25 +59,53 @@ def resolve(
             check_fixed(config.finetune.fixed, base)
         # The embedding and the head stay the config's own.
         trunk = flatten({"model": base.config.model}) | {"model.embedding": config.model.embedding}
-        config = _with(config, _for_base(config, base))
+        config = _with(config, _for_base(config, base, survey))
         config = checked_config(config, trunk, {"finetune.digest": base_digest(base)})
     if teacher:
         config = checked_config(config, {"distill.digest": teacher.digest})
-    config = _with(config, choose_input(survey.shapes, config.data))
+    # The trunk is made only if it matters, since that of a stored run may not be at hand.
+    sized = config.data.image_size != AUTO
+    shortest = 1 if sized else build_model(config, len(survey.class_names)).trunk.smallest_image
+    config = _with(config, choose_input(survey.shapes, config.data, survey.levels, shortest))
+    config = _with(config, _mirroring(config, survey))
+    config = _with(config, _calibration(config))
+    config = _with(config, _balance(config, survey))
     unlabelled = len(teacher.unlabelled.files) if teacher and teacher.unlabelled else 0
     return _with(config, _length(config.train, survey.train_count, unlabelled))
 
 
+def with_teacher_weighed(request: ConfigDict, survey: Survey) -> ConfigDict:
+    """With `distill.spare_teacher` set if the teacher that it would train first cannot help.
+
+    That is the one choice that must be made before the teacher's run, and so before `resolve`.
+    """
+    distill, probed = request.distill, survey.probed
+    easy = probed.images >= ENOUGH_IMAGES and probed.error <= _EASY_ERROR
+    if not (easy and distill.check) or distill.images or distill.digest:
+        return request
+    reason = (
+        f"Even a quick test on edges gets {1 - probed.error:.0%} of these images right, so a teacher "
+        "would add nothing."
+    )
+    return _with(request, iter([Choice("distill.spare_teacher", True, reason)]))
+
+
 def reopened(config: ConfigDict) -> ConfigDict:
-    """With `auto` again in each field that was chosen from the data."""
+    """With each field that was chosen from the data open again."""
     values = flatten(config)
     chosen = {field for field, value, _ in config.choices if values.get(field) == value}
-    return checked_config(config, dict.fromkeys(chosen & _FROM_THE_DATA, AUTO))
+    opened = {field: value for field, value in _FROM_THE_DATA.items() if field in chosen}
+    return checked_config(config, opened)
 
 
 def log_choices(config: ConfigDict) -> None:
-    for field, value, reason in config.choices:
-        logger.info("Chose %s=%s. %s", field, value, reason)
+    for reason, rows in itertools.groupby(config.choices, lambda row: row[2]):
+        settings = (f"{field}={_as_typed(value)}" for field, value, _ in rows)
+        logger.info("Chose %s. %s", ", ".join(settings), reason)
+
+
+def _as_typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _with(config: ConfigDict, choices: Iterator[Choice]) -> ConfigDict:
@@ -77,18 +122,74 @@ def _with(config: ConfigDict, choices: Iterator[Choice]) -> ConfigDict:
     return config if rows == config.choices else checked_config(config, changes, {"choices": rows})
 
 
-def _for_base(config: ConfigDict, base: Model) -> Iterator[Choice]:
+def _for_base(config: ConfigDict, base: Model, survey: Survey) -> Iterator[Choice]:
     given, reason = base.preprocessing, "The starting model was trained so."
     yield Choice("model.name", base.config.model.name, "This is the starting model's trunk.")
     if config.data.image_size == AUTO:
-        yield Choice("data.image_size", max(given.height, given.width), reason)
+        yield _size_for_base(config, base, survey)
     yield Choice("data.channels", given.channels, reason)
     yield Choice("data.standardize", given.standardize, reason)
     yield Choice("data.whiten", bool(given.whitening), reason)
     if config.finetune.freeze:
         reason = "A frozen trunk's features are computed once, so there is no augmentation."
         for name, value in config.augment.items():
-            yield Choice(f"augment.{name}", type(value)(), reason)
+            yield Choice(f"augment.{name}", False if value == AUTO else type(value)(), reason)
+
+
+def _size_for_base(config: ConfigDict, base: Model, survey: Survey) -> Choice:
+    given, trunk = base.preprocessing, base.config.model.name
+    # The recursive net has weights for each place in the picture, and a user's trunk may have.
+    tied_to_shape = trunk == "recursive" or not is_built_in(trunk)
+    if not config.data.pixels and (config.data.square or tied_to_shape):
+        square = config.data.square or config.data.orientations > 1
+        size = max(given.height, given.width) if square else f"{given.height}x{given.width}"
+        return Choice("data.image_size", size, "The starting model was trained so.")
+    data = copy.deepcopy(config.data)
+    data.pixels = data.pixels or given.height * given.width
+    choice = next(choose_input(survey.shapes, data, None, base.classifier.trunk.smallest_image))
+    if config.data.pixels:
+        return choice
+    return choice._replace(reason="It has the images' shape, and the starting model's pixels.")
+
+
+def _mirroring(config: ConfigDict, survey: Survey) -> Iterator[Choice]:
+    if config.augment.flip != AUTO:
+        return
+    if config.data.name in PUBLISHED:
+        yield Choice("augment.flip", PUBLISHED[config.data.name], AS_PUBLISHED)
+    elif config.data.orientations > 1:
+        yield Choice("augment.flip", False, "Mirroring would confuse the turned classes.")
+    else:
+        yield Choice("augment.flip", survey.probed.mirrors, survey.probed.reason)
+
+
+def _calibration(config: ConfigDict) -> Iterator[Choice]:
+    if config.train.calibrate != AUTO:
+        return
+    if config.data.name in PUBLISHED:
+        yield Choice("train.calibrate", False, AS_PUBLISHED)
+    elif not config.data.validation_fraction:
+        yield Choice("train.calibrate", False, "There are no validation images to go by.")
+    else:
+        reason = "The probabilities should say how often the model is right."
+        yield Choice("train.calibrate", True, reason)
+
+
+def _balance(config: ConfigDict, survey: Survey) -> Iterator[Choice]:
+    if config.train.balanced != AUTO:
+        return
+    counts = [count for count in survey.class_counts if count] or [survey.train_count]
+    sizes = f"The classes have from {min(counts):,} to {max(counts):,} training images"
+    if config.data.name in PUBLISHED:
+        yield Choice("train.balanced", False, AS_PUBLISHED)
+    elif max(counts) <= _MOST_INEQUALITY * min(counts):
+        yield Choice("train.balanced", False, f"{sizes}, which is even enough.")
+    elif not config.train.calibrate or config.head.cosine_scale:
+        reason = f"{sizes}, but this run could not restore their true shares afterwards."
+        yield Choice("train.balanced", False, reason)
+    else:
+        reason = f"{sizes}. Rare ones are drawn more often, and calibration restores their shares."
+        yield Choice("train.balanced", PARTLY, reason)
 
 
 def _length(train: ConfigDict, labelled: int, unlabelled: int) -> Iterator[Choice]:

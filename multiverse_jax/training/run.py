@@ -22,6 +22,7 @@ from multiverse_jax.inference.calibration import FEWEST_IMAGES
 from multiverse_jax.inference.loading import in_folder
 from multiverse_jax.inference.model import Model, read_model
 from multiverse_jax.models.classifier import count_params
+from multiverse_jax.rules import AUTO
 from multiverse_jax.runs import TEACHER_FOLDER, Identity, RunFolder, used_fields
 from multiverse_jax.storage import AnyPath, read_json
 from multiverse_jax.training import hosts
@@ -30,13 +31,15 @@ from multiverse_jax.training.distilling import load_teacher
 from multiverse_jax.training.finetuning import load_base
 from multiverse_jax.training.finishing import draw_report, finish
 from multiverse_jax.training.loop import fit
-from multiverse_jax.training.resolve import log_choices, reopened
+from multiverse_jax.training.overtaking import fit_student
+from multiverse_jax.training.resolve import log_choices, reopened, with_teacher_weighed
 from multiverse_jax.training.setup import Setup, set_up
 
 logger = logging.getLogger(__name__)
 
 _TEACHERS_OWN = tuple(
-    f"data.{name}" for name in ("image_size", "largest_size", "channels", "standardize", "whiten")
+    f"data.{name}"
+    for name in ("image_size", "largest_size", "pixels", "channels", "standardize", "whiten")
 )
 
 
@@ -56,13 +59,14 @@ def run(
         request, {} if data is None else {"data.name": "custom", "data.path": ""}
     )
     resumes = not workdir and hosts.on_primary(lambda: _is_its_origin(request))
+    if request.origin and not resumes:
+        alone = set_up(_untaught(request), data)
+        if hosts.on_primary(lambda: _has_other_data_than_its_origin(alone)):
+            request = reopened(request)
     own_teacher = request.distill.teacher_config and not request.distill.teacher
     if own_teacher:
-        teacher = _train_teacher(request, workdir, data)
-        request = checked_config(request, {"distill.teacher": teacher})
+        request = _with_its_teacher(request, workdir, data)
     setup = set_up(request, data)
-    if not resumes and hosts.on_primary(lambda: _has_other_data_than_its_origin(setup)):
-        setup = set_up(reopened(request), data)
     config, identity = setup.config, setup.identity
     if hosts.largest(identity.digest != hosts.on_primary(lambda: identity.digest)):
         raise UserError("The hosts were given different configs or data. Give all the same.")
@@ -96,8 +100,7 @@ def _is_its_origin(request: ConfigDict) -> bool:
 
 
 def _has_other_data_than_its_origin(setup: Setup) -> bool:
-    origin = setup.config.origin
-    return bool(origin) and RunFolder(origin).read_identity().data_digest != setup.dataset.digest
+    return RunFolder(setup.config.origin).read_identity().data_digest != setup.dataset.digest
 
 
 def _default_folder(config: ConfigDict, identity: Identity) -> Path:
@@ -122,13 +125,24 @@ def _stored_runs(first: AnyPath, parent: Path, name: str) -> list[RunFolder]:
     return [folder for folder in map(RunFolder, paths) if folder.identity_file.exists()]
 
 
-def _train_teacher(
+def _untaught(student: ConfigDict) -> ConfigDict:
+    fields = ("teacher", "teacher_config", "images", "digest")
+    return checked_config(student, {f"distill.{field}": "" for field in fields})
+
+
+def _with_its_teacher(
     student: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None
-) -> Path:
-    """On the student's data and splits, at a size of its own. It resumes as any run does."""
+) -> ConfigDict:
+    """Trains one, unless it cannot help, on the student's data and splits at a size of its own.
+
+    It resumes as any run does.
+    """
+    alone = set_up(_untaught(student), data)
+    student = with_teacher_weighed(student, alone.survey)
+    if student.distill.spare_teacher and student.distill.check and not student.distill.images:
+        return student
+    student = checked_config(student, {"distill.spare_teacher": False})
     # Whatever would stop the student is found before the teacher's minutes are spent.
-    untaught = dict.fromkeys(("distill.teacher_config", "distill.images", "distill.digest"), "")
-    alone = set_up(checked_config(student, untaught), data)
     check_feasible(alone.config, alone.dataset)
     if student.distill.images:
         geometry = alone.dataset.preprocessing.geometry
@@ -139,11 +153,11 @@ def _train_teacher(
         for name, value in flatten({"data": student.data, "seed": student.seed}).items()
         if name not in _TEACHERS_OWN
     }
-    # Turning mirroring off says something about the images, which holds for the teacher too.
-    if not student.augment.flip:
-        shared["augment.flip"] = False
     recipe = hosts.on_primary(lambda: _teachers_config(student, alone))
     teacher = load_config(recipe, shared)
+    # What speaks against mirroring the images holds for the teacher too. At `auto` it finds that.
+    if not alone.config.augment.flip and not student.augment.flip == teacher.augment.flip == AUTO:
+        teacher.augment.flip = False
     try:
         load_base(teacher)
     except UserError as error:
@@ -152,7 +166,7 @@ def _train_teacher(
             f"--config={recipe}, and give its run as --config.distill.teacher."
         ) from error
     logger.info("Training the teacher first, by the config %s.", recipe)
-    return run(teacher, folder, data).folder.path
+    return checked_config(student, {"distill.teacher": run(teacher, folder, data).folder.path})
 
 
 def _teachers_config(student: ConfigDict, alone: Setup) -> AnyPath:
@@ -224,7 +238,10 @@ def _train_in(
             compiled.mesh.local_devices[0].device_kind,
             folder.path,
         )
-        model, progress = fit(compiled, folder)
+        if compiled.teaching and compiled.config.distill.check:
+            compiled, model, progress = fit_student(compiled, folder)
+        else:
+            model, progress = fit(compiled, folder)
         hosts.on_primary(lambda: finish(folder, compiled, model, progress))
 
 

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.loading import decode_dataset, training_source
-from multiverse_jax.data.survey import Survey, survey_of
+from multiverse_jax.data.survey import Survey, geometry_of, survey_of
 from multiverse_jax.inference.model import Model
 from multiverse_jax.runs import Identity
 from multiverse_jax.training.distilling import Teacher, Teaching, load_teacher, teaching_by
@@ -58,6 +58,9 @@ class Setup:
         base = self.base or load_base(request)
         teacher = load_teacher(request, self.survey.class_names)
         config = resolve(request, self.survey, base, teacher)
+        if geometry_of(config.data) != geometry_of(self.config.data):
+            # Its trunk needs larger images.
+            return set_up(request)
         return dataclasses.replace(self, config=config).taught_by(teacher)
 
     def taught_by(self, teacher: Teacher | None) -> "Setup":
