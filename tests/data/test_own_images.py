@@ -185,7 +185,7 @@ def test_large_photos_are_scaled_down(photos):
     for file in photos.glob("*/*"):
         Image.open(file).resize((40, 30)).save(file)
     assert load(photos).preprocessing.image_shape == (30, 40, 3)
-    assert load(photos, largest_size=16).preprocessing.image_shape == (16, 16, 3)
+    assert load(photos, largest_size=16).preprocessing.image_shape == (14, 18, 3)
 
 
 def table(photos, header, row):

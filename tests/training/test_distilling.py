@@ -102,6 +102,14 @@ def test_a_student_that_is_not_mirrored_gets_a_teacher_that_is_not(new_run, tmp_
     assert (teacher.flip, teacher.shift) == (False, SETTINGS["augment.shift"])
 
 
+def test_no_teacher_is_trained_for_images_that_the_probe_gets_right(new_run, monkeypatch):
+    monkeypatch.setattr("multiverse_jax.training.resolve.ENOUGH_IMAGES", 10)
+    monkeypatch.setattr("multiverse_jax.training.resolve._EASY_ERROR", 1)
+    model = new_run.train({"distill.teacher_config": "no such recipe", "train.steps": 1})
+    assert new_run.folder.read_choices()[0]["field"] == "distill.spare_teacher"
+    assert mv.train(new_run.folder.config_file).result == model.result
+
+
 def test_a_teacher_that_cannot_start_is_named_as_the_cause(new_run, tmp_path):
     (tmp_path / "teacher.json").write_text(json.dumps({"finetune.model": "nowhere"}))
     with pytest.raises(mv.UserError, match="That is about the teacher"):

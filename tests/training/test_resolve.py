@@ -6,30 +6,35 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import multiverse_jax as mv
-from multiverse_jax.config import flatten
+from multiverse_jax.config import flatten, stored_config
 from multiverse_jax.config.schema import SCHEMA
+from multiverse_jax.data.preprocessing import sides_of
+from multiverse_jax.data.probe import Probed
 from multiverse_jax.data.survey import Survey
 from multiverse_jax.training import resolve as resolving
-from multiverse_jax.training.resolve import resolve
+from multiverse_jax.training.resolve import reopened, resolve, with_teacher_weighed
 from multiverse_jax.training.setup import set_up
 from tests.data import samples
+from tests.inference.random_models import random_model
 from tests.tiny import interrupt, tiny_arrays
 
 AUTOMATIC = {"train.epochs": "auto", "train.budget": 100, "train.batch_size": "auto"}
 
 
-def survey(*shapes, count=300):
-    return Survey(np.array(shapes), ("a", "b"), count)
+def survey(*shapes, count=300, **found):
+    return Survey(np.array(shapes), ("a", "b"), count, **found)
 
 
 @pytest.mark.parametrize(
     ("shapes", "size", "channels", "reason"),
     [
         ([(32, 20, 1)] * 2, "32x20", 1, "All images have this size"),
-        ([(40, 50, 1), (30, 90, 3), (99, 99, 1)], 40, 3, "median shorter side is 40 pixels."),
-        ([(480, 640, 3)], 64, 3, "480 pixels, and the limit (data.largest_size) is 64"),
+        ([(40, 50, 1), (30, 90, 3), (99, 99, 1)], "40x64", 3, "as many pixels as their median."),
+        ([(480, 640, 3)], "56x72", 3, "as many pixels as 64×64 (data.largest_size)"),
+        ([(4, 4, 1)], 8, 1, "the trunk needs 8 a side"),
     ],
 )
 def test_each_choice_is_made_and_explained(shapes, size, channels, reason):
@@ -37,6 +42,11 @@ def test_each_choice_is_made_and_explained(shapes, size, channels, reason):
     assert {field: value for field, value, _ in config.choices} == {
         "data.image_size": size,
         "data.channels": channels,
+        "data.fit": "stretch",
+        "data.pixel_range": (0, 65535),
+        "augment.flip": False,
+        "train.calibrate": True,
+        "train.balanced": False,
         "train.batch_size": 32,
         "train.epochs": 100,
     }
@@ -58,7 +68,88 @@ def test_an_overridden_choice_loses_its_reason():
     config = resolve(mv.load_config("custom"), survey((8, 8, 3)))
     config.train.epochs = 3
     fields = [field for field, _, _ in resolve(config, survey((8, 8, 3))).choices]
-    assert fields == ["data.image_size", "data.channels", "train.batch_size"]
+    assert "train.batch_size" in fields
+    assert "train.epochs" not in fields
+
+
+@given(st.integers(1, 5000), st.integers(1, 5000), st.sampled_from([16, 32, 64, 160, 224]))
+def test_any_shape_gets_about_the_pixels_that_are_asked_for(height, width, side):
+    request = mv.load_config("photos_tiny", {"data.pixels": side**2})
+    down, across = sides_of(resolve(request, survey((height, width, 3))).data.image_size)
+    assert 0.7 * side**2 <= down * across <= side**2
+    assert min(down, across) >= 16
+    assert (down - across) * (height - width) >= 0
+
+
+@pytest.mark.parametrize(
+    ("trunk", "size"), [({"model.name": "small"}, "64x24"), ({"model.name": "recursive"}, 40)]
+)
+def test_a_starting_model_keeps_its_pixels_and_its_shape_only_if_it_must(trunk, size):
+    base = random_model(trunk)
+    square = dataclasses.replace(base.preprocessing, height=40, width=40)
+    base = dataclasses.replace(base, preprocessing=square)
+    data = resolve(mv.load_config("custom"), survey((300, 100, 3)), base).data
+    assert (data.image_size, data.fit) == (size, "stretch")
+
+
+@pytest.mark.parametrize("recipe", ["cifar10_tied", "cifar10_micro", "cifar100_multiverse:paper"])
+def test_a_published_set_is_treated_as_ever_and_other_images_by_what_they_are(recipe):
+    def chosen(**settings):
+        found = survey((32, 32, 3), class_counts=(290, 10))
+        config = resolve(mv.load_config(recipe, settings), found)
+        return config.data.fit, config.augment.flip, config.train.balanced, config.train.calibrate
+
+    assert chosen() == ("crop", True, False, False)
+    assert chosen(**{"data.name": "custom"}) == ("stretch", False, "partly", True)
+
+
+@pytest.mark.parametrize("settings", [{"train.calibrate": False}, {"head.cosine_scale": 8}])
+def test_classes_are_not_balanced_where_that_could_not_be_undone(settings):
+    found = survey((8, 8, 3), class_counts=(290, 10))
+    assert resolve(mv.load_config("custom", settings), found).train.balanced is False
+
+
+def test_what_was_chosen_is_reopened_and_what_was_set_is_not():
+    easy = survey((30, 20, 1), levels=(400, 480), probed=Probed(300, 0.0, True, "It does no harm."))
+    request = mv.load_config("photos_tiny", {"data.fit": "pad"})
+    config = resolve(with_teacher_weighed(request, easy), easy)
+    assert config.distill.spare_teacher
+    assert (config.augment.flip, config.data.pixel_range) == (True, (390, 490))
+    assert flatten(reopened(config)) | {"choices": ()} == flatten(request)
+
+
+@pytest.mark.parametrize(
+    ("settings", "probed"),
+    [
+        ({}, Probed(300, 0.05)),
+        ({}, Probed(30, 0.0)),
+        ({"distill.images": "more"}, Probed(300, 0.0)),
+        ({"distill.check": False}, Probed(300, 0.0)),
+    ],
+)
+def test_a_teacher_that_may_help_is_trained(settings, probed):
+    request = mv.load_config("photos_tiny", settings)
+    assert with_teacher_weighed(request, survey((8, 8, 3), probed=probed)) == request
+
+
+def test_a_config_that_was_stored_before_these_choices_is_resolved_as_it_was():
+    values = {"data.name": "custom", "data.largest_size": 64, "distill.teacher_config": "photos"}
+    config = resolve(stored_config(values), survey((40, 50, 1), (30, 90, 3), (99, 99, 1)))
+    assert (config.data.image_size, config.data.fit) == (40, "crop")
+    assert not any((config.data.colour_profiles, config.train.calibrate, config.distill.check))
+
+
+def test_dim_wide_pictures_keep_their_edge_and_their_contrast(tmp_path):
+    levels = np.random.default_rng(0).integers(400, 420, (20, 64, 128), np.uint16)
+    levels[::2, :, :8] += 60
+    for number, image in enumerate(levels):
+        (folder := tmp_path / "set" / "ba"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number}.png")
+    settings = {"data.path": tmp_path / "set", "data.grouping": False}
+    dataset = set_up(mv.load_config("custom:small", settings)).dataset
+    edges, chipped = dataset.train.images[:, :, 0].mean(axis=(1, 2)), dataset.train.labels == 1
+    assert edges[chipped].min() > edges[~chipped].max() + 120
+    assert not dataset.warnings
 
 
 def test_a_size_that_is_not_square_is_decoded():
