@@ -151,7 +151,7 @@ SCHEMA = {
     "data.group_column": _reading("A table's column whose equal values mark related images."),
     "data.group_pattern": _reading(
         "A regular expression. Images are related if its first group finds the same text in their "
-        "paths."
+        "paths, which start at the folder that holds them all."
     ),
     "data.skip_learnt": Field(
         True,

@@ -59,8 +59,8 @@ def training_source(config: ConfigDict, arrays: Mapping[str, Any] | None = None)
 def load_dataset(config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> Dataset:
     """The data that a config's data section describes, outside a run and so without `resolve`."""
     source = training_source(config, arrays)
-    shapes = survey.survey_of(source, config).shapes
-    return decode_dataset(source, survey.with_input_chosen(config, shapes))
+    found = survey.survey_of(source, config)
+    return decode_dataset(source, survey.with_input_chosen(config, found.shapes, found.levels))
 
 
 def decode_dataset(source: Source, config: ConfigDict) -> Dataset:

@@ -20,7 +20,7 @@ from multiverse_jax.data.images import AnyImage, UnreadableImageError, decode_im
 from multiverse_jax.data.levels import range_for, used_levels
 from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry, sides_of
 from multiverse_jax.data.sources.source import Part, Source
-from multiverse_jax.data.splitting import SPLITTING_FIELDS, split_for_training
+from multiverse_jax.data.splitting import split_for_training, splitting_key
 from multiverse_jax.rules import AUTO, Choice
 
 # The published sets, which get the papers' settings, and whether each may be mirrored.
@@ -80,7 +80,7 @@ def survey_of(source: Source, config: ConfigDict) -> Survey:
             "probed": vars(probed),
         }
 
-    key = source.kind, source.fingerprint, [config[field] for field in SPLITTING_FIELDS]
+    key = source.kind, source.fingerprint, splitting_key(source, config)
     name = entry_name((key, list(Survey.__annotations__)))
     found = cached_folder(cache_root(config.cache_dir) / "surveys" / name, look)
     return Survey(
@@ -200,7 +200,7 @@ def _size_for(shapes: np.ndarray, config: ConfigDict, shortest: int) -> tuple[st
     else:
         side, why = median, "about as many pixels as their median"
     height, width = _shaped(side, aspect, shortest)
-    shape = "It is a square" if square else f"The images are {_in_words(aspect)}. This is their shape"
+    shape = "It is a square" if square else f"The images are {_in_words(aspect)}. This is near their shape"
     least = f", and the trunk needs {shortest} a side" if side < shortest else ""
     return f"{height}x{width}", f"{shape}, with {why}{least}."
 

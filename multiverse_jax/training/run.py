@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.config import checked_config, flatten, load_config
 from multiverse_jax.config.recipes import name_of_recipe
 from multiverse_jax.config.schema import identity_of
+from multiverse_jax.data import logbook
 from multiverse_jax.data.findings import describe
 from multiverse_jax.data.views import Unlabelled
 from multiverse_jax.errors import DivergedError, UserError
@@ -51,6 +52,7 @@ class FinishedRun:
 
 
 @hosts.compiling_alike()
+@logbook.recording()
 def run(
     request: ConfigDict, workdir: AnyPath | None, data: Mapping[str, np.ndarray] | None = None
 ) -> FinishedRun:

@@ -26,6 +26,7 @@ RELEASED = {
 }
 # The rules that a run of that release is stored without.
 AS_STORED = dict.fromkeys(("skip_masks", "merge_spellings", "folder_splits", "grouping"), False)
+AS_STORED |= {"fit": "crop", "square": True}
 
 
 def identity(case, **fields):
