@@ -105,7 +105,10 @@ SCHEMA = {
         "`digits`, `svhn`, `cifar10`, `cifar100`, `tfds:NAME`, or `custom` for your own images.",
         "content",
     ),
-    "data.path": _source(rules.PATH, "Your own images, or your copy of a named set."),
+    "data.path": _source(
+        rules.PATH,
+        "Your own images (a folder, a table or an archive), or your copy of a named set.",
+    ),
     "data.cache_dir": Field("", rules.PATH, "Another folder for the cache.", "none", private=True),
     "data.path_column": _reading("A table's column of image paths."),
     "data.label_column": _reading("A table's column of labels."),

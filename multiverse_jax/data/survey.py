@@ -200,7 +200,11 @@ def _size_for(shapes: np.ndarray, config: ConfigDict, shortest: int) -> tuple[st
     else:
         side, why = median, "about as many pixels as their median"
     height, width = _shaped(side, aspect, shortest)
-    shape = "It is a square" if square else f"The images are {_in_words(aspect)}. This is near their shape"
+    shape = (
+        "It is a square"
+        if square
+        else f"The images are {_in_words(aspect)}. This is near their shape"
+    )
     least = f", and the trunk needs {shortest} a side" if side < shortest else ""
     return f"{height}x{width}", f"{shape}, with {why}{least}."
 

@@ -64,7 +64,7 @@ class Unlabelled:
     def at(cls, path: AnyPath, config: ConfigDict) -> "Unlabelled":
         with explain_os_errors(f"read the images at {path}", "Check the path."):
             user_path(path).stat()
-        files = expand([path])
+        files = expand([path], config.cache_dir)
         return cls(files, fingerprint(files, cache_root(config.cache_dir)))
 
     def views(self, geometry: Geometry, config: ConfigDict) -> tuple[np.ndarray, np.ndarray]:

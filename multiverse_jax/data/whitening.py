@@ -46,7 +46,6 @@ def whiten(images: jax.Array, weights: Sequence[float]) -> jax.Array:
     side = math.isqrt(len(weights)) // channels
     kernel = np.reshape(weights, (side, side, channels, channels))
     padded = images.reshape(-1, *images.shape[-3:])
-    # `jnp.pad` would slice along the batch too, which an export refuses.
     for axis in (1, 2):
         first, last = ([jax.lax.index_in_dim(padded, end, axis)] * (side // 2) for end in (0, -1))
         padded = jnp.concatenate([*first, padded, *last], axis)

@@ -23,7 +23,9 @@ def icc(space, tags):
         body += data
     kind = b"mntr" + space + b"XYZ "
     head = struct.pack(">I4xI12s12x4s28x", start + len(body), 0x02100000, kind, b"acsp")
-    return (head + tags[b"wtpt"][8:]).ljust(128, b"\0") + struct.pack(">I", len(tags)) + index + body
+    return (
+        (head + tags[b"wtpt"][8:]).ljust(128, b"\0") + struct.pack(">I", len(tags)) + index + body
+    )
 
 
 def xyz(values):

@@ -9,7 +9,7 @@ from tests.tiny import tiny_arrays
 
 
 def test_each_turned_image_gets_the_class_that_is_named_for_its_turn():
-    config = mv.load_config("custom", {"data.orientations": 8, "augment.shift": 0})
+    config = mv.load_config("custom", {"data.orientations": 8, "augment.warp": 0})
     dataset = load_dataset(config.data, tiny_arrays())
     images, labels = np.float32(dataset.train.images), dataset.train.labels
     augment = jax.jit(mv.make_augment(config, len(dataset.class_names)))

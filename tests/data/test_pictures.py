@@ -62,9 +62,8 @@ def test_heavy_cropping_is_told_and_the_fit_travels(tmp_path):
     for name in ("set", "other"):
         write_images(tmp_path / name, [f"{n % 2}/{name}{n}.png" for n in range(8)], (4, 16, 3))
     for _ in ("decoded", "from the cache"):
-        assert re.search(
-            "loses 75%.*data.fit=pad", load_path(tmp_path / "set", image_size=4).warnings[0]
-        )
+        (warning,) = load_path(tmp_path / "set", image_size=4, fit="crop").warnings
+        assert re.search("loses 75%.*data.fit=pad", warning)
     dataset = load_path(tmp_path / "set", image_size=16, fit="pad")
     assert not dataset.warnings
     trained = Preprocessing(**vars(dataset.preprocessing))
@@ -81,7 +80,9 @@ def test_a_narrow_range_is_told_and_can_be_set(shape, encode):
     levels[:, 0], levels[:, 1] = 0, 255
     data = {"x_train": [encode(x.astype(np.uint16) + 900) for x in levels], "y_train": [0, 1] * 3}
     whole = {"test_fraction": 0.0, "validation_fraction": 0.0}
-    assert "data.pixel_range=900,1155" in load_dataset(data_config(**whole), data).warnings[0]
+    assert load_dataset(data_config(**whole), data).preprocessing.pixel_range == (868, 1187)
+    (warning,) = load_dataset(data_config(pixel_range=(0, 65535), **whole), data).warnings
+    assert "from about 900 to 1155" in warning
     dataset = load_dataset(data_config(pixel_range=(900, 1155), **whole), data)
     assert not dataset.warnings
     np.testing.assert_array_equal(dataset.train.images.squeeze(), levels)

@@ -19,7 +19,7 @@ def folder(tmp_path):
 
 
 def test_training_views_are_the_training_rows(folder, caplog):
-    config = data_config(folder, skip_damaged=True, image_size=4)
+    config = data_config(folder, skip_damaged=True, image_size=4, fit="crop")
     dataset = load_dataset(config)
     train = dataset.train
     caplog.clear()

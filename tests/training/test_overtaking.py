@@ -31,6 +31,7 @@ def test_an_overtaken_teacher_is_dropped_and_the_run_resumes_exactly(
 ):
     standing = Standing("validation", 12, error=1.0, probe_error=1.0, hopeless=False)
     monkeypatch.setattr(overtaking, "standing_of", lambda compiled: standing)
+    misnumbered["distill.label_share"] = 0.6
     result = new_run.train(misnumbered).result
     assert result["teacher_last_step"] == 6
     assert result["validation_error"] < 0.2

@@ -217,7 +217,7 @@ def test_a_stored_config_refuses_changed_images_and_chooses_anew_for_others(
         mv.train(file, data="grey.npz")
     config = started.value.args[0]
     assert (config.data.image_size, config.data.channels) == ("6x8", 1)
-    assert config.choices[1][2] == "The images are all grey."
+    assert ("data.channels", 1, "The images are all grey.") in config.choices
 
     file.write_text(file.read_text().replace(str(tiny_run.data_file), "grey.npz"))
     with pytest.raises(mv.UserError, match="restore its images"):
