@@ -14,6 +14,7 @@ SETTINGS = {
     "data.full_class_names": True,
     "data.image_size": 32,
     "data.channels": 1,
+    "data.fit": "crop",
     "data.orientations": 8,
     "data.test_fraction": 0.0,
     "data.validation_fraction": 0.0,

@@ -10,7 +10,9 @@ import multiverse_jax as mv
 from multiverse_jax import zoo
 from multiverse_jax.cli.main import main
 from multiverse_jax.config import without_paths
+from multiverse_jax.data.survey import Survey
 from multiverse_jax.runs import deciding_fields
+from multiverse_jax.training.resolve import resolve
 from tests.tiny import tiny_arrays
 
 ROOT = Path(__file__).parents[1]
@@ -81,7 +83,8 @@ def test_a_model_is_what_its_card_and_its_recipe_say(name):
     assert hashlib.sha256(zoo.find(name).read_bytes()).hexdigest() == card["sha256"]
     assert model.num_params == card["parameters"]
     assert model.threshold == pytest.approx(card.get("threshold"), abs=1e-6)
-    assert deciding_fields(model.config) == deciding_fields(mv.load_config(name))
+    survey = Survey(np.array([model.preprocessing.image_shape]), model.class_names, 1000)
+    assert deciding_fields(model.config) == deciding_fields(resolve(mv.load_config(name), survey))
     assert model.config.to_dict() == without_paths(model.config).to_dict()
     found = np.log(model.predict(IMAGE[None])[0, :10])
     np.testing.assert_allclose(found, LOG_PROBABILITIES[name], atol=2e-3)

@@ -78,7 +78,7 @@ def probe(sample: Split, class_names: Sequence[str]) -> Probed:
         return dataclasses.replace(found, reason=reason)
 
     def figures(right: float, with_mirroring: float) -> str:
-        return f"errs on {1 - right:.0%}, and on {1 - with_mirroring:.0%} if it trains on mirror images"
+        return f"errs on {1 - right:.0%}, and on {1 - with_mirroring:.0%} with mirror images"
 
     overall = f"A quick test on edges {figures(before.mean(), after.mean())} too"
     if before.mean() - after.mean() > _HARMLESS * lead * (len(sample) >= ENOUGH_IMAGES):

@@ -84,8 +84,8 @@ def with_teacher_weighed(request: ConfigDict, survey: Survey) -> ConfigDict:
     if not (easy and distill.check) or distill.images or distill.digest:
         return request
     reason = (
-        f"Even a quick test on edges gets {1 - probed.error:.0%} of these images right, so a teacher "
-        "would add nothing."
+        f"Even a quick test on edges gets {1 - probed.error:.0%} of these images right, so a "
+        "teacher would add nothing."
     )
     return _with(request, iter([Choice("distill.spare_teacher", True, reason)]))
 
