@@ -48,7 +48,7 @@ def describe(dataset: Dataset, balanced: bool, orientations: int = 1) -> None:
     if counts[largest] > STRONG_IMBALANCE * counts[smallest] and not balanced:
         logger.warning(
             "The classes are imbalanced, from %s to %s. "
-            "--config.train.balanced=True draws them equally often.",
+            "--config.train.balanced=partly draws the rare ones more often.",
             each[smallest],
             each[largest],
         )

@@ -27,7 +27,7 @@ def finish(folder: RunFolder, compiled: CompiledRun, model: Model, progress: Pro
     logger.info("Scoring the weights of step %s.", f"{progress.best_step:,}")
     config, dataset, further = compiled.config, compiled.dataset, {}
     if config.train.calibrate and dataset.validation and len(dataset.validation) >= FEWEST_IMAGES:
-        model, further["temperature"] = calibrated(model, dataset.validation)
+        model, further["temperature"] = calibrated(model, dataset.validation, dataset.train.labels)
     learnt = dataset.learnt
     if compiled.teaching:
         learnt |= learnt_from(compiled.teaching, config.data, dataset)
