@@ -1,9 +1,9 @@
 // A photo or a video's frame as the pixels that a model takes, cropped and resized as in training.
 // A canvas could resize it too, but each browser has its own filter, and small models notice.
 
-export async function fitted(photo, { height, width, channels, crop, fit = "crop" }) {
+export async function fitted(photo, { height, width, channels, crop, fit = "crop", colour_profiles }) {
   // This turns the photo upright.
-  const image = await createImageBitmap(photo, { colorSpaceConversion: "none" });
+  const image = await createImageBitmap(photo, { colorSpaceConversion: colour_profiles ? "default" : "none" });
   const [whole, size] = [[image.width, image.height], [width, height]];
   const kept = fit === "crop" ? scaled(size, crop * mostThatFits(size, whole)) : scaled(whole, crop);
   const inner = fit === "pad" ? scaled(kept, mostThatFits(kept, size)) : size;
