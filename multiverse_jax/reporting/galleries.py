@@ -123,11 +123,12 @@ def tile_sheet(rows: Sequence[Sequence[Tile]], paired: bool = False) -> "Figure"
     """Rows of up to `TILES_A_ROW`. If the tiles are `paired`, each two stand together."""
     images = [tile.image for tiles in rows for tile in tiles if tile.image is not None]
     tall = _TILE * min(1, max(image.shape[0] / image.shape[1] for image in images))
+    wide = min(_TILE, tall * max(image.shape[1] / image.shape[0] for image in images))
     down = tall + 0.24 + 0.13 * max(tile.text.count("\n") for tiles in rows for tile in tiles)
     figure, axes = _canvas(TILES_A_ROW * _ACROSS + _GAP, len(rows) * down)
     for row, tiles in enumerate(rows):
         for column, (image, text, _) in enumerate(tiles):
-            closer = paired * (-1) ** column * (_ACROSS - _TILE - 0.02) / 2
+            closer = paired * (-1) ** column * (_ACROSS - wide - 0.02) / 2
             x, top = (column + 0.5) * _ACROSS + _GAP / 2 + closer, row * down
             if image is not None:
                 _draw(axes, image, x, top + tall / 2, (tall, _TILE))

@@ -37,8 +37,9 @@ def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]
     records = folder.read_metrics()
     arrays = _read_arrays(folder) if result else {}
     found = folder.read_findings()
-    # Its figures say this too, for a run that has recorded no warnings.
-    found["warnings"] = [*dict.fromkeys([*found["warnings"], validation_warning(result)])]
+    # The result tells of these too, for a run that has recorded no warnings.
+    known = result.get("teacher_note", ""), validation_warning(result)
+    found["warnings"] = [*dict.fromkeys([*found["warnings"], *known])]
     warnings, notes = (
         [text if names else without_names(text) for text in found[kind] if text]
         for kind in ("warnings", "notes")
@@ -47,7 +48,6 @@ def run_page(folder: RunFolder, names: bool = True) -> tuple[str, list[Section]]
     paragraphs = (
         _status(folder, result, records),
         " ".join([f"The data is {folder.read_identity().data_summary}.", *notes]),
-        result.get("teacher_note"),
         advice(config, result, records, arrays),
     )
     text = "\n\n".join(filter(None, paragraphs))
