@@ -179,7 +179,7 @@ def _balance(config: ConfigDict, survey: Survey) -> Iterator[Choice]:
     if config.train.balanced != AUTO:
         return
     counts = [count for count in survey.class_counts if count] or [survey.train_count]
-    sizes = f"The classes have from {min(counts):,} to {max(counts):,} training images"
+    sizes = f"The largest class has {max(counts):,} images and the smallest {min(counts):,}"
     if config.data.name in PUBLISHED:
         yield Choice("train.balanced", False, AS_PUBLISHED)
     elif max(counts) <= _MOST_INEQUALITY * min(counts):
