@@ -22,6 +22,7 @@ TOTAL_STEPS = 10**6
 _AS_STORED = {"augment.flip": False, "augment.shift": 0}
 # The peer has the same optimiser and augmentation, but no copies and no schedule.
 _COMMON = {
+    "augment.flip": True,
     "multiverse.copies": 1,
     "train.schedule": "constant",
     "train.warmup_steps": 0,

@@ -1,6 +1,5 @@
 """A config's optimiser and augmentation in PyTorch, in forms that a CUDA graph can capture."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -72,19 +71,17 @@ def _orthogonal(x: Tensor) -> Tensor:
 
 
 def augmented(settings: ConfigDict, images: Tensor) -> Tensor:
-    """Each image gets a crop, a turn, a flip and a shift of its own, as far as the settings ask."""
+    """Each image gets a warp, a flip and a shift of its own, as far as the settings ask."""
     (count, _, height, width), device = images.shape, images.device
-    if least := settings.resized_crop:
-        area, stretch, across, down, turn = torch.rand(5, count, device=device)
-        side, wider = (least + (1 - least) * area).sqrt(), (4 / 3) ** (stretch - 0.5)
-        wide, high = (side * wider).clamp(max=1), (side / wider).clamp(max=1)
-        angle = (2 * turn - 1) * math.radians(settings.rotate)
-        rows = [
-            *(wide * angle.cos(), -high * angle.sin(), (2 * across - 1) * (1 - wide)),
-            *(wide * angle.sin(), high * angle.cos(), (2 * down - 1) * (1 - high)),
-        ]
-        grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), [*images.shape], False)
-        images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    if settings.warp:
+        moves = settings.warp * (2 * torch.rand(5, count, 1, 1, device=device) - 1)
+        down, across, taller, wider, turn = moves
+        y, x = (torch.linspace(-1, 1, side, device=device) for side in (height, width))
+        y = y[:, None]
+        rows = y + (1 - y * y) * (down + taller * y + turn * x)
+        columns = x + (1 - x * x) * (across + wider * x - turn * y)
+        grid = torch.stack([columns, rows], -1)
+        images = functional.grid_sample(images, grid, padding_mode="border", align_corners=True)
     if settings.flip:
         mirrored = torch.rand(count, 1, 1, 1, device=device) < 0.5
         images = torch.where(mirrored, images.flip(3), images)
