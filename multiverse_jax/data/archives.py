@@ -88,11 +88,11 @@ def _unpack(path: Path, folder: Path) -> list[str]:
 
 
 def _place(name: str, folder: Path, archive: Path) -> Path:
-    file = Path(os.path.normpath(folder / name.lstrip("/")))
-    if folder not in file.parents:
+    inner = Path(os.path.normpath(name.lstrip("/")))
+    if inner.anchor or inner.parts[:1] in ((), ("..",)):
         raise UserError(f"{archive} has {name!r}, which leads out of its folder. Pack it again.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return file
+    (folder / inner).parent.mkdir(parents=True, exist_ok=True)
+    return folder / inner
 
 
 @contextlib.contextmanager

@@ -185,3 +185,8 @@ def test_cifar_s_archive_is_read_as_it_is(tmp_path):
     files = {"readme.html": b""} | samples.cifar_files(10)[1]
     assert read(samples.write_archive(tmp_path / "c.tar.gz", files)).kind == "cifar"
     assert not (cache_root() / "unpacked").exists()
+
+
+def test_the_path_of_the_cache_may_climb(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("MULTIVERSE_JAX_CACHE", str(folder / ".." / "other-cache"))
+    assert read(packed(tmp_path / "set.zip", files_of(folder))).listing.class_names == CLASSES
