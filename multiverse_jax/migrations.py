@@ -113,6 +113,7 @@ _ADDED = {
     "data.skip_learnt": False,
     "data.pixels": 0,
     "data.square": True,
+    "data.detect_grey": False,
     "data.colour_profiles": False,
     "augment.warp": 0.0,
     "distill.spare_teacher": False,

@@ -60,7 +60,7 @@ class Field:
 
 
 class Choice(NamedTuple):
-    """A value that was chosen for a field, and a sentence that says why."""
+    """A value that was chosen for a field, and a sentence that says why, if it has any effect."""
 
     field: str
     value: Any

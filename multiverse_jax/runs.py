@@ -208,7 +208,7 @@ class RunFolder:
 
     def read_choices(self) -> list[dict[str, Any]]:
         """What `resolve` chose: a "field", a "value" and a "reason" each."""
-        return [Choice(*row)._asdict() for row in self.read_config().choices]
+        return [Choice(*row)._asdict() for row in self.read_config().choices if row[2]]
 
     def finish(self, result: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         """Writes the last files. `result.json` comes last, since it marks the run as finished."""

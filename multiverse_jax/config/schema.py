@@ -192,6 +192,9 @@ SCHEMA = {
         "none",
     ),
     "data.channels": Field(AUTO, or_auto(one_of(1, 3)), "1 for grey, or 3 for colour.", "content"),
+    "data.detect_grey": Field(
+        True, BOOLEAN, "For `channels=auto`, colour files that show no colour are grey.", "none"
+    ),
     "data.crop": Field(
         1.0,
         real("a fraction above 0 and at most 1", lambda x: 0 < x <= 1),

@@ -33,6 +33,8 @@ _UNITS = {128: 32, 24: 8, 0: 1}
 _NEARLY_SQUARE = 1.1
 _SHAPES_SAMPLED, _RANGES_SAMPLED = 1000, 200
 _CHUNK_IMAGES = 256
+# A small coloured mark still shows at this size, and rounding parts channels by this many levels.
+_SIDE_FOR_COLOUR, _NO_COLOUR = 128, 2
 # A square keeps two thirds of a camera's 3:2 picture, which is usual and seldom does harm.
 _MUCH_CROPPED = 0.35
 _LITTLE_OF_THE_RANGE = 0.25
@@ -71,8 +73,11 @@ def survey_of(source: Source, config: ConfigDict) -> Survey:
         probed = probe.Probed()
         if config.name not in PUBLISHED:
             probed = probe.probe(_thumbnails(train, range_for(levels)), listing.class_names)
+        shapes = stored_shapes(train.images)
+        if config.detect_grey and shapes[:, 2].max() == 3 and _look_grey(train.images, levels):
+            shapes[:, 2] = 1
         return {
-            "shapes": stored_shapes(train.images).tolist(),
+            "shapes": shapes.tolist(),
             "class_names": listing.class_names,
             "train_count": max(1, len(train.rows) - damaged),
             "class_counts": np.bincount(train.labels, minlength=len(listing.class_names)).tolist(),
@@ -81,7 +86,7 @@ def survey_of(source: Source, config: ConfigDict) -> Survey:
         }
 
     key = source.kind, source.fingerprint, splitting_key(source, config)
-    name = entry_name((key, list(Survey.__annotations__)))
+    name = entry_name((key, config.detect_grey, list(Survey.__annotations__)))
     found = cached_folder(cache_root(config.cache_dir) / "surveys" / name, look)
     return Survey(
         np.array(found["shapes"]),
@@ -91,6 +96,16 @@ def survey_of(source: Source, config: ConfigDict) -> Survey:
         found["levels"] and tuple(found["levels"]),
         probe.Probed(**found["probed"]),
     )
+
+
+def _look_grey(images: Sequence[AnyImage], levels: tuple[int, int] | None) -> bool:
+    """Many grey cameras save colour files."""
+    geometry = Geometry(
+        _SIDE_FOR_COLOUR, _SIDE_FOR_COLOUR, 3, fit="stretch", pixel_range=range_for(levels)
+    )
+    sample = list(_sample(images, _SHAPES_SAMPLED))
+    chunks = (sample[start : start + 16] for start in range(0, len(sample), 16))
+    return all(np.ptp(decode_images(c, geometry)[0], axis=-1).max() <= _NO_COLOUR for c in chunks)
 
 
 def _thumbnails(part: Part, pixel_range: tuple[int, int]) -> Split:
@@ -141,9 +156,7 @@ def choose_input(
         reason = "This keeps the whole picture, since any part of it may decide the class."
         yield Choice("data.fit", "stretch", reason)
     if config.pixel_range == AUTO:
-        reason = "The images have 8 bits, so this has no effect."
-        if levels:
-            reason = "The 16-bit images run from about {} to {}.".format(*levels)
+        reason = "The 16-bit images run from about {} to {}.".format(*levels) if levels else ""
         yield Choice("data.pixel_range", range_for(levels), reason)
 
 

@@ -99,7 +99,8 @@ def reopened(config: ConfigDict) -> ConfigDict:
 
 
 def log_choices(config: ConfigDict) -> None:
-    for reason, rows in itertools.groupby(config.choices, lambda row: row[2]):
+    told = (row for row in config.choices if row[2])
+    for reason, rows in itertools.groupby(told, lambda row: row[2]):
         settings = (f"{field}={_as_typed(value)}" for field, value, _ in rows)
         logger.info("Chose %s. %s", ", ".join(settings), reason)
 

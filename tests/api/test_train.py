@@ -46,7 +46,7 @@ def test_the_weights_are_those_of_the_best_validation(new_run, monkeypatch):
 
     monkeypatch.setattr(loop._Loop, "_compile_validation", lambda self: None)
     monkeypatch.setattr(loop, "_validation_figures", best_at_second_epoch)
-    chex.assert_trees_all_equal(new_run.train().params, seen[1])
+    chex.assert_trees_all_equal(new_run.train({"train.calibrate": False}).params, seen[1])
     assert (len(seen), new_run.result()["best_step"]) == (4, 12)
 
 
@@ -137,7 +137,7 @@ def test_arrays_in_memory_without_validation_or_workdir(tmp_path, monkeypatch, c
     ("overrides", "message"),
     [
         ({"train.batch_size": 49}, "only 48 training images"),
-        ({"model.pool_size": 9}, "at least 9×9"),
+        ({"model.pool_size": 9, "data.image_size": 8}, "at least 9×9"),
         ({"augment.shift": 8}, "out of view"),
         ({"multiverse.copies": 7, "multiverse.at": "head"}, "1 to 6 orthogonal copies"),
         ({"model.maps": 500_000, "multiverse.copies": 1}, "This model would take"),

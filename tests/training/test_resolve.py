@@ -139,6 +139,18 @@ def test_a_config_that_was_stored_before_these_choices_is_resolved_as_it_was():
     assert not any((config.data.colour_profiles, config.train.calibrate, config.distill.check))
 
 
+@pytest.mark.parametrize(
+    ("marked", "detect", "channels"), [(False, True, 1), (True, True, 3), (False, False, 3)]
+)
+def test_colour_files_without_any_colour_are_grey(marked, detect, channels):
+    images = np.repeat(samples.pixels(40, (16, 16, 1)), 3, axis=-1)
+    if marked:
+        images[-1, 0, 0] = 255, 0, 0
+    request = mv.load_config("custom", {"data.detect_grey": detect})
+    setup = set_up(request, {"x_train": images, "y_train": np.arange(40) % 2})
+    assert setup.config.data.channels == channels
+
+
 def test_dim_wide_pictures_keep_their_edge_and_their_contrast(tmp_path):
     levels = np.random.default_rng(0).integers(400, 420, (20, 64, 128), np.uint16)
     levels[::2, :, :8] += 60
