@@ -21,7 +21,7 @@ from multiverse_jax.data.sources.source import Listing, Part
 from multiverse_jax.errors import UserError
 
 # Raise this whenever the same files and settings would decode or split differently.
-_FORMAT = 10
+_FORMAT = 11
 _CHUNK_BYTES = 8 << 20
 # Large photos are slow to decode, and the progress bar should move.
 _CHUNK_IMAGES = 256

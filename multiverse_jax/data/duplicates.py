@@ -4,6 +4,7 @@ Someone may delete all but one of a group, so every doubt counts against a pair.
 """
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -12,7 +13,7 @@ from PIL import Image
 from scipy.ndimage import morphological_gradient, uniform_filter
 from tqdm.auto import tqdm
 
-from multiverse_jax.data.images import AnyImage, opened, sixteen_bits
+from multiverse_jax.data.images import AnyImage, as_file, opened, sixteen_bits
 
 # The longer sides at which a pair is compared. Most pairs that differ fail at the first.
 _SIDES = (48, 192, 1024)
@@ -50,9 +51,16 @@ def groups_of_duplicates(pairs: np.ndarray, confirm: Callable[[int, int], bool])
 
 
 def in_detail(images: Sequence[AnyImage]) -> Callable[[int, int], bool]:
-    """Whether two rows of `images` are the same picture."""
-    picture = functools.lru_cache(_PICTURES_KEPT)(lambda row: _picture(images[row]))
-    return lambda first, second: same_picture(picture(first), picture(second))
+    """Whether two rows of `images` are the same in all that they hold."""
+    pictures = functools.lru_cache(_PICTURES_KEPT)(lambda row: _pictures(images[row]))
+
+    def confirm(*rows: int) -> bool:
+        first, second = map(pictures, rows)
+        if isinstance(first, bytes) or isinstance(second, bytes):
+            return first == second
+        return len(first) == len(second) and all(map(same_picture, first, second))
+
+    return confirm
 
 
 def same_picture(first: Image.Image, second: Image.Image) -> bool:
@@ -70,25 +78,36 @@ def same_picture(first: Image.Image, second: Image.Image) -> bool:
     return False
 
 
-def _picture(given: AnyImage) -> Image.Image:
-    """In RGB, and no larger than is compared."""
+def _pictures(given: AnyImage) -> list[Image.Image] | bytes:
+    """In RGB and no larger than is compared: on white and, if it is transparent, on black too.
+
+    A file of several pages or frames gives a digest of its bytes instead.
+    """
     if isinstance(given, np.ndarray):
         picture = Image.fromarray(given[..., 0] if given.shape[2] == 1 else given).convert("RGBA")
     else:
         with opened(given) as image:
+            # The further pictures of an MPO are a camera's previews.
+            several = getattr(image, "is_animated", False) and image.format != "MPO"
+            if several and image is not given:
+                with as_file(given) as file:
+                    return hashlib.sha256(file.read()).digest()
             if image is not given:
                 image.draft(None, (_SIDES[-1],) * 2)
-            if (levels := sixteen_bits(image)) is not None:
-                # By its own range, or all dim pictures would be the same black.
-                levels = levels[..., :3] if levels.ndim == 3 else levels
-                shares = (levels - levels.min()) / np.float32(max(1, np.ptp(levels)))
-                image = Image.fromarray((255 * shares).round().astype(np.uint8))
-            picture = image.convert("RGBA")
-    picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert(
-        "RGB"
-    )
+            levels = sixteen_bits(image)
+            picture = (image if levels is None else _by_own_range(levels)).convert("RGBA")
+    grounds = ("white", "black") if np.asarray(picture.getchannel("A")).min() < 255 else ("white",)
     picture.thumbnail((_SIDES[-1],) * 2)
-    return picture
+    canvases = (Image.new("RGBA", picture.size, ground) for ground in grounds)
+    return [Image.alpha_composite(canvas, picture).convert("RGB") for canvas in canvases]
+
+
+def _by_own_range(levels: np.ndarray) -> Image.Image:
+    """Of 16 bits. By the full range, all dim pictures would be the same black."""
+    colours, alpha = np.split(np.atleast_3d(levels), [3], axis=2)
+    shares = (colours - colours.min()) / np.float32(max(1, np.ptp(colours)))
+    planes = np.dstack([(255 * shares).round(), alpha >> 8]).astype(np.uint8)
+    return Image.fromarray(planes.reshape(levels.shape))
 
 
 def _turned(picture: Image.Image, turn: Image.Transpose | None) -> Image.Image:

@@ -20,7 +20,7 @@ from multiverse_jax.errors import UserError, printable
 # A class with fewer images than this says too little about its order or its sameness.
 SHORTEST_BURST = 8
 # Many pictures that span classes, or make up this share of one, are a kind and not a thing.
-_SHARE_OF_CLASS = 1 / 3
+_SHARE_OF_CLASS = 0.9
 # In a recording, neighbours are at most this share as far apart as any two images of the class.
 _STEP = 0.5
 _ALL_THE_SAME = 0.05
@@ -42,7 +42,7 @@ _ALTERED = re.compile(
 class Grouped:
     """`parts` have their `groups`, if any images are related.
 
-    `uniform` are the labels of the classes whose images are all nearly the same picture.
+    `uniform` are the labels of the classes whose images are nearly all alike.
     """
 
     parts: Mapping[str, Part]
@@ -127,6 +127,14 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
         own = labels[rows]
         return bool((own != own[0]).any() or len(rows) > _SHARE_OF_CLASS * sizes[own[0]])
 
+    uniform: set[int] = set()
+
+    def looks_like_a_kind(rows: list[int]) -> bool:
+        # A class that stands apart as a whole may be one clip all the same, in no known order.
+        if (kind := is_a_kind(rows)) and len(own := set(labels[rows].tolist())) == 1:
+            uniform.update(own)
+        return kind
+
     starts = np.cumsum([0, *(len(part.rows) for part in parts)])
     series = [
         start + rows
@@ -135,7 +143,7 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
     ]
     names = [name for split, part in enumerate(parts) for name in _Name.all_of(part, split)]
     given = (part.group_names[row] if part.group_names else "" for part, row in places)
-    alike = looks.relatives(np.concatenate(series), is_a_kind)
+    alike = looks.relatives(np.concatenate(series), looks_like_a_kind)
     sets = [
         *sharing(alike.tolist()),
         *sharing(name or None for name in given),
@@ -145,7 +153,7 @@ def find_groups(parts: Sequence[Part], class_names: Sequence[str]) -> tuple[np.n
     ]
     pairs = np.array([(rows[0], row) for rows in sets for row in rows[1:]], int).reshape(-1, 2)
     long = (rows for rows in series if len(rows) >= SHORTEST_BURST)
-    uniform = {int(labels[rows[0]]) for rows in long if looks.spread(rows) < _ALL_THE_SAME}
+    uniform |= {int(labels[rows[0]]) for rows in long if looks.spread(rows) < _ALL_THE_SAME}
     return joined(pairs, len(labels)), sorted(uniform)
 
 

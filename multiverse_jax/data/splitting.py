@@ -77,8 +77,8 @@ def split_for_training(source: Source, config: ConfigDict) -> Splits:
             warnings += (f"No class has {unit} to spare, so there is no {name} split",)
     if uniform and not any("second recording" in caution for caution in cautions):
         cautions.append(
-            f"The images of {listed(uniform)} are all nearly the same picture. If they are one "
-            "burst, only a second recording can give an honest figure"
+            f"The images of {listed(uniform)} are nearly all alike. If they are one burst, "
+            "only a second recording can give an honest figure"
         )
     if config.train_limit:
         splits["train"] = splits["train"].take(subset(splits["train"].labels, config.train_limit))

@@ -98,3 +98,17 @@ def test_a_long_burst_is_one_group_and_a_pan_does_not_chain():
     burst = [noisy(scene(0), n, 1, gain=1 + 0.1 * (n >= 15)) for n in range(30)]
     assert duplicates(burst) == [list(range(30))]
     assert duplicates(pan(0, 12)) == []
+
+
+def test_white_shapes_on_a_transparent_ground_are_told_apart():
+    clear = Image.new("RGBA", (64, 64))
+    icons = [with_part(clear, *place, "white") for place in ((4, 4, 30), (20, 9, 12), (4, 4, 30))]
+    assert duplicates([*icons, Image.new("RGB", (64, 64), "white")]) == [[0, 2]]
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".gif"])
+def test_files_that_share_only_their_first_page_are_no_duplicates(tmp_path, suffix):
+    files = [tmp_path / f"{n}{suffix}" for n in range(4)]
+    for file, rest in zip(files, ([1], [2], [1], []), strict=True):
+        scene(0).save(file, save_all=True, append_images=list(map(scene, rest)))
+    assert duplicates(files) == [[0, 2]]

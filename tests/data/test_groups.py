@@ -189,3 +189,13 @@ def test_three_groups_give_a_class_images_to_test_and_two_groups_to_keep(classes
     for label in range(len(classes)):
         assert held[labels == label].any()
         assert len(set(groups[~held & (labels == label)])) >= 2
+
+
+def test_two_clips_in_no_order_stay_whole_and_a_lone_one_gets_a_warning(tmp_path):
+    clips = {"a": pan(0, 16) + pan(1, 16), "b": pan(2, 32)}
+    numbers = np.random.default_rng(0).permutation(32).tolist()
+    files = {f"{c}/{n}.png": f for c in clips for n, f in zip(numbers, clips[c], strict=True)}
+    splits = splits_of(save(tmp_path / "set", files), validation_fraction=0.0)
+    found = [split_by_name(splits)[f"a/{n}.png"] for n in numbers]
+    assert sorted([found[:16], found[16:]]) == [["test"] * 16, ["train"] * 16]
+    assert splits.cautions[-1].startswith("The images of b are nearly all alike")
