@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -224,6 +224,28 @@ def train_hashes(evaluation_file: Path) -> np.ndarray:
     ):
         return arrays["train_hashes"]
     return np.zeros(0, np.uint64)
+
+
+def are_copies(images: np.ndarray, of: np.ndarray) -> np.ndarray:
+    """Which unlabelled images a student without `data.grouping` leaves out, as 0.2.0's did.
+
+    Their 12×12 thumbnails are within 4 levels of one in `of`, as a root mean square.
+    """
+
+    def thumbnails(images: np.ndarray) -> Iterator[np.ndarray]:
+        for first in range(0, len(images), 1024):
+            some = images[first : first + 1024]
+            for axis in (1, 2):
+                edges = np.unique(np.linspace(0, some.shape[axis], 13).astype(int))
+                sums = np.moveaxis(np.add.reduceat(some, edges[:-1], axis, np.float32), axis, -1)
+                some = np.moveaxis(sums / np.diff(edges).astype("f4"), -1, axis)
+            yield some.reshape(len(some), -1) - np.float32(128)
+
+    known, found = list(thumbnails(of)), []
+    for small in thumbnails(images):
+        squares = [((some**2).sum(axis=1) - 2 * small @ some.T).min(axis=1) for some in known]
+        found.append(np.min(squares, axis=0) + (small**2).sum(axis=1) <= 16 * small.shape[1])
+    return np.concatenate(found)
 
 
 # Up to 0.2.0, models were known by digests of a `repr`. A digest cannot be converted, so these

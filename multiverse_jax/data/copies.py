@@ -6,6 +6,7 @@ whichever way of mirroring, turning or slightly moving them brings them nearest.
 """
 
 import dataclasses
+import functools
 import hashlib
 import math
 import os
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 from scipy.cluster.hierarchy import linkage
+from scipy.ndimage import rotate
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
@@ -39,6 +41,8 @@ MOST_SHOTS = 12
 _SIDE, _WAVES = 32, 12
 # A hand or a crop moves a picture: down and across, in a thumbnail's pixels, and in scale.
 _MOVES = (0, 1.75, 1), (1.75, 0, 1), (1.75, 1.75, 1), (1.75, -1.75, 1), (0, 0, 0.9)
+# Augmentation tilts one, by about these degrees.
+_TILTS = 10, 20
 # A moved look counts a little less, so that a true copy stands apart from look-alikes.
 _MOVED = 0.95
 # Smaller pictures have so few pixels that unrelated ones agree by chance.
@@ -277,13 +281,24 @@ def _agreement(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     return best
 
 
+@functools.cache
+def _moves() -> list[np.ndarray]:
+    """For each move and tilt, the matrix that takes a picture's waves to the moved picture's."""
+    still = np.kron(_cosines(), _cosines())
+    moved = [
+        np.kron(_cosines(down, scale), _cosines(across, scale)) for down, across, scale in _MOVES
+    ]
+    squares = np.square(still).sum(axis=1, keepdims=True)
+    grids = still.reshape(-1, _SIDE, _SIDE)
+    tilted = [rotate(grids, degrees, (1, 2), reshape=False, order=1) for degrees in _TILTS]
+    return [w.reshape(still.shape) @ still.T / squares for w in moved + tilted]
+
+
 def _or_moved(agreement: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """The `agreement` of `vectors` with each other, raised where a small move helps."""
-    waves = (vectors * np.abs(vectors)).reshape(-1, _WAVES, _WAVES)
-    squares = np.square(_cosines()).sum(axis=1)
-    for *shifts, scale in _MOVES:
-        down, across = (_cosines() @ _cosines(shift, scale).T / squares for shift in shifts)
-        moved = _MOVED * _as_vectors(down @ waves @ across.T)
+    waves = vectors * np.abs(vectors)
+    for move in _moves():
+        moved = _MOVED * _as_vectors(waves @ move)
         np.maximum(agreement, moved @ vectors.T, out=agreement)
     # The transpose has the opposite moves.
     return np.maximum(agreement, agreement.T)

@@ -50,7 +50,9 @@ class Decoded:
     @property
     def learnt(self) -> Learnt:
         """What a model learns from the training split."""
-        marks = Marks(self.image_hashes("train"), self.array("train-sketches"))
+        train = self.splits["train"]
+        things = np.arange(len(train)) if train.groups is None else train.groups
+        marks = Marks(self.image_hashes("train"), self.array("train-sketches"), things)
         return Learnt.marked(self.geometry, marks)
 
     def source_rows(self, split: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The record of what a model has learnt, and the one check of images against it.
 
-An image leaves 24 bytes: a hash of its pixels, and a sketch that outlasts resizing and compression.
+An image leaves a hash of its pixels, and a sketch that outlasts resizing and compression.
 Each bit of the sketch says whether two random sums of the picture's edges have the same sign. The
 signs themselves would be more robust, but a blurred picture can be drawn from them.
 """
@@ -22,30 +22,35 @@ Pictures = Callable[[Geometry], np.ndarray]
 _SIDE, _BITS, _BLURS = 32, 128, (0.8, 2.5)
 # Differing bits. A copy has a few, and an unrelated picture about half.
 _COPY, _ALIKE = 11, 36
-# More pictures than this, or than this share of all, are a kind of picture and not one thing.
+# More things than this, or than this share of all, are a kind of picture.
 _MOST_ALIKE, _SHARE_ALIKE = 12, 0.02
 _VALUES_AT_ONCE = 1 << 23
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Marks:
-    """Of images that were decoded at one geometry."""
+    """Of images that were decoded at one geometry.
+
+    `things` has a number for each sketch, which those of related images share.
+    """
 
     hashes: np.ndarray
     sketches: np.ndarray = dataclasses.field(
         default_factory=lambda: np.zeros((0, _BITS // 8), np.uint8)
     )
+    things: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
 
     @classmethod
-    def of(cls, images: np.ndarray) -> "Marks":
-        return cls(hashes_of(images), sketches_of(images))
+    def of(cls, images: np.ndarray, groups: np.ndarray | None = None) -> "Marks":
+        things = np.arange(len(images)) if groups is None else groups
+        return cls(hashes_of(images), sketches_of(images), things)
 
     def among(self, images: np.ndarray) -> np.ndarray:
         found = np.isin(hashes_of(images), self.hashes)
         if len(self.sketches) and not found.all():
             known = _signs(self.sketches)
             for view in (images, images[:, :, ::-1]):
-                found |= _has_an_original(_signs(sketches_of(view)), known)
+                found |= _has_an_original(_signs(sketches_of(view)), known, self.things)
         return found
 
 
@@ -67,8 +72,13 @@ class Learnt:
         if not any(len(some.hashes) for some in marks):
             return cls()
         hashes = np.unique(np.concatenate([some.hashes for some in marks]))
-        sketches = np.unique(np.concatenate([some.sketches for some in marks]), axis=0)
-        return cls({geometry.geometry: Marks(hashes, sketches)})
+        every = np.concatenate([some.sketches for some in marks])
+        sketches, kept = np.unique(every, axis=0, return_index=True)
+        apart = [some.things.astype(np.int64) * len(marks) + n for n, some in enumerate(marks)]
+        _, firsts, things = np.unique(
+            np.concatenate(apart)[kept], return_index=True, return_inverse=True
+        )
+        return cls({geometry.geometry: Marks(hashes, sketches, firsts[things].astype(np.int32))})
 
     def __or__(self, other: "Learnt") -> "Learnt":
         marks = {**self.marks, **other.marks}
@@ -142,13 +152,14 @@ def _signs(sketches: np.ndarray) -> np.ndarray:
     return np.unpackbits(sketches, axis=1).astype(np.float32) * 2 - 1
 
 
-def _has_an_original(signs: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Where many pictures are alike, as digits are or those of a fixed camera, none is a copy."""
+def _has_an_original(signs: np.ndarray, known: np.ndarray, things: np.ndarray) -> np.ndarray:
+    """Where many things look alike, as digits do or those before a fixed camera, none is a copy."""
     found = np.zeros(len(signs), bool)
     most = np.clip(_SHARE_ALIKE * len(known), 1, _MOST_ALIKE)
     step = max(1, _VALUES_AT_ONCE // len(known))
     for first in range(0, len(signs), step):
         agreement = signs[first : first + step] @ known.T
-        close = np.flatnonzero(agreement.max(axis=1) >= _BITS - 2 * _COPY)
-        found[first + close] = (agreement[close] >= _BITS - 2 * _ALIKE).sum(axis=1) <= most
+        for row in np.flatnonzero(agreement.max(axis=1) >= _BITS - 2 * _COPY):
+            alike = things[agreement[row] >= _BITS - 2 * _ALIKE]
+            found[first + row] = len(np.unique(alike)) <= most
     return found

@@ -95,9 +95,10 @@ def teaching_by(teacher: Teacher, data: ConfigDict, dataset: Dataset) -> Teachin
     if teacher.unlabelled:
         images, _ = teacher.unlabelled.views(dataset.preprocessing.geometry, data)
         usable = np.ones(len(images), bool)
+        related = are_copies if data.grouping else migrations.are_copies
         for held_out in (dataset.validation, dataset.test, dataset.target):
             if held_out:
-                usable &= ~are_copies(images, held_out.images)
+                usable &= ~related(images, held_out.images)
     return Teaching(teacher, np.flatnonzero(usable), int((~usable).sum()))
 
 
@@ -107,7 +108,7 @@ def learnt_from(teaching: Teaching, data: ConfigDict, dataset: Dataset) -> Learn
         return Learnt()
     geometry = dataset.preprocessing.geometry
     marks = Marks.of(teaching.teacher.unlabelled.views(geometry, data)[0])
-    used = Marks(marks.hashes[teaching.extras], marks.sketches[teaching.extras])
+    used = Marks(*(array[teaching.extras] for array in vars(marks).values()))
     return Learnt.marked(geometry, used)
 
 

@@ -64,6 +64,7 @@ def test_classes_with_misleading_names(tmp_path, names):
         ("images|masks", "named for its files", ("images", "masks")),
         ("x_images_1|x_images_2", "named for its files", ("x_images_1", "x_images_2")),
         ("{}|set/{}", "second copy", ("ant", "bee", "set")),
+        ("plain/{}|split/train/{}|split/test/{}", "a whole data set", ("plain", "split")),
         ("{}|train/steam|train/diesel", "could be a split", ("ant", "bee", "train")),
     ],
 )

@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -46,6 +47,15 @@ def test_only_the_same_pixels_count_where_all_pictures_are_alike():
         photo[4 * n : 4 * n + 6, 30:36] = 255
     found = record_of(photos[:10]).among(pictures_of(photos), 20)
     assert found.tolist() == [True] * 10 + [False] * 10
+
+
+@pytest.mark.parametrize(("things", "shots"), [(4, 3), (12, 20)])
+def test_a_copy_is_found_among_other_shots_of_its_thing(things, shots):
+    noise = np.random.RandomState(0).normal(0, 25, (things * shots, 80, 96, 1))
+    own = (scenes(things).repeat(shots, axis=0) + noise).clip(0, 255).astype(np.uint8)
+    copies = [saved(image, (96, 80)) for image in own[::shots]]
+    marks = Marks.of(pictures_of(own)(GEOMETRY), np.arange(things).repeat(shots))
+    assert Learnt.marked(GEOMETRY, marks).among(pictures_of(copies), things).all()
 
 
 def test_records_of_several_geometries_join_and_forget_their_order():

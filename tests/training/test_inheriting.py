@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import multiverse_jax as mv
+from multiverse_jax import migrations
 from multiverse_jax.data.learnt import Learnt
 from multiverse_jax.training.setup import set_up
 from tests.tiny import tiny_arrays
@@ -76,3 +77,9 @@ def test_the_record_passes_through_training_cutting_and_enrolling(tiny_run, lear
     assert (found["examples"], found["left_out"]) == (3, 12)
     with pytest.raises(mv.UserError, match="trained on all"):
         mv.evaluate(file, {"x_test": examples, "y_test": np.array([0, 1, 1])})
+
+
+def test_a_stored_student_leaves_out_the_unlabelled_images_that_it_did():
+    held_out = ARRAYS["x_test"] // 2
+    images = np.stack([held_out[0] + 4, held_out[0] + 5, held_out[1][:, ::-1]])
+    assert migrations.are_copies(images, held_out).tolist() == [True, False, False]

@@ -329,6 +329,11 @@ def _why_not_classes(top: Folder, splits: Mapping[str, Folder], classes: _Classe
                 return f"{folder.path} is named for its files, and not for a class"
             if folder.name == top.name and folder.folders.keys() & own.keys() - {name}:
                 return f"{folder.path} looks like a second copy of the data, and not a class"
+            if any(
+                split_in(inner.name) == "train" and inner.folders
+                for inner in folder.folders.values()
+            ):
+                return f"{folder.path} looks like a whole data set, which you may give by itself"
     return ""
 
 
