@@ -148,7 +148,7 @@ def load_labelled(
 def _without(name: str, split: Split, learnt: np.ndarray) -> tuple[str, Split, int]:
     if not (count := int(learnt.sum())):
         return name, split, 0
-    logger.warning("Left out %s image(s) that the model has learnt, or their like.", f"{count:,}")
+    logger.warning("Left out %s learnt image(s), relatives included.", f"{count:,}")
     return name, split.take(~learnt), count
 
 

@@ -275,7 +275,7 @@ def _theorem_3_applies(model: Model) -> bool:
 
 
 def _predictions(scores: Scores, split: Split) -> Arrays:
-    worst = _worst_rows(scores, _IMAGES_KEPT)
+    worst = _worst_rows(scores, split, _IMAGES_KEPT)
     return {
         "labels": scores.labels,
         "predictions": scores.predictions,
@@ -296,10 +296,15 @@ def _joint_bayesian(source: Scores) -> JointBayesian | None:
         return None
 
 
-def _worst_rows(scores: Scores, most: int, at_least: int = 0) -> np.ndarray:
-    """The mistakes, those whose label got the least probability first, and then the near misses."""
+def _worst_rows(scores: Scores, split: Split, most: int, at_least: int = 0) -> np.ndarray:
+    """The mistakes, those whose label got the least probability first, and then the near misses.
+
+    Further shots of a thing come after the other things, or one burst would fill the page.
+    """
     wrong = scores.predictions != scores.labels
-    return np.lexsort((-scores.losses, ~wrong))[: np.clip(wrong.sum(), at_least, most)]
+    order, repeated = np.lexsort((-scores.losses, ~wrong)), np.ones(len(wrong), bool)
+    repeated[order[np.unique(groups_of(split)[order], return_index=True)[1]]] = False
+    return np.lexsort((-scores.losses, repeated, ~wrong))[: np.clip(wrong.sum(), at_least, most)]
 
 
 def _review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, np.ndarray]:
@@ -307,7 +312,8 @@ def _review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, 
     columns: dict[str, list[np.ndarray]] = {}
     for split, scores in scored.items():
         # A net can learn a wrong label by heart, and then only gives it less probability.
-        rows = _worst_rows(scores, _MOST_LISTED, _IMAGES_KEPT if split == "train" else 0)
+        at_least = _IMAGES_KEPT if split == "train" else 0
+        rows = _worst_rows(scores, getattr(dataset, split), _MOST_LISTED, at_least)
         found = {
             "split": np.full(len(rows), split),
             "path": np.array([dataset.name_of(split, row) for row in rows.tolist()], str),
@@ -318,7 +324,7 @@ def _review_arrays(dataset: Dataset, scored: Mapping[str, Scores]) -> dict[str, 
         }
         for name, values in found.items():
             columns.setdefault(f"review_{name}", []).append(values)
-    suspects = _worst_rows(scored["train"], _IMAGES_KEPT, _IMAGES_KEPT)
+    suspects = _worst_rows(scored["train"], dataset.train, _IMAGES_KEPT, _IMAGES_KEPT)
     return {name: np.concatenate(values) for name, values in columns.items()} | {
         "class_names": np.array(dataset.class_names),
         "train_counts": np.bincount(dataset.train.labels, minlength=len(dataset.class_names)),

@@ -34,17 +34,19 @@ def advice(config: ConfigDict, result: Result, records: Records, arrays: Arrays)
         return ""
     run = _Run(config, result, records, arrays, held_out)
     unlearnt = run.train_error > max(_HIGH_ERROR, run.least_error / 2)
+    other = next(_other_test_images(run), "")
     if not unlearnt and run.least_error <= run.train_error + _CLEAR_GAP:
-        return next(_other_test_images(run), "")
+        return other
     causes = [
         *_spoilt_by_preparation(run),
-        *_other_test_images(run),
+        *filter(None, [other]),
         *_teacher(run),
         *(_not_learnt(run) if unlearnt else _learnt_by_heart(run)),
     ]
     errors = f"{run.train_error:.1%} on training images and {run.error:.1%} on held-out ones"
     reaches = "is" if run.train_error == result["train_error"] else "gets down to"
-    return f"The error {reaches} {errors}. {causes[0]}"
+    # Two splits that differ have no one error between them.
+    return other if causes[0] == other else f"The error {reaches} {errors}. {causes[0]}"
 
 
 @dataclasses.dataclass

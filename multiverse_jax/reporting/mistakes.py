@@ -336,7 +336,7 @@ def _suspects_section(arrays: Arrays, labels: ClassLabels, data_path: str | None
     short = labels.in_figure(set(_suspect_classes(arrays)))
     texts = [
         f"Label: {short[arrays['review_label'][row]]}\nOr: {short[arrays['review_rival'][row]]}\n"
-        f"{own[i]:.0%} to {rival[i]:.0%} (no. {i + 1})"
+        f"{own[i]:.0%} vs {rival[i]:.0%} (no. {i + 1})"
         for i, row in enumerate(rows)
     ]
     text = (
