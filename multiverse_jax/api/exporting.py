@@ -10,6 +10,7 @@ from multiverse_jax.api.evaluating import Data, labelled_images
 from multiverse_jax.api.models import AnyModel, as_model, training_data
 from multiverse_jax.data.dataset import Dataset, Split
 from multiverse_jax.data.inputs import as_images, refuse_unreadable
+from multiverse_jax.data.learnt import hashes_of
 from multiverse_jax.data.loading import load_dataset
 from multiverse_jax.errors import UserError
 from multiverse_jax.exporting import c, checking, ranges
@@ -84,7 +85,9 @@ def export(
         name, split, _ = labelled_images(model, data)
         name, compared = "labelled" if name == "all" else name, split.spread(MOST_COMPARED)
     elif own and own.validation:
-        name, compared = "validation", own.validation.spread(MOST_COMPARED)
+        split, unscored = own.validation.spread(MOST_COMPARED), model.lineage.unscored
+        learnt = np.isin(hashes_of(split.images), np.array(unscored, np.uint64))
+        name, compared = "validation", split.take(~learnt)
     elif stored:
         name, compared = "sample", None
     else:

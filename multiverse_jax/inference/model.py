@@ -207,7 +207,9 @@ class Model:
     def with_other_embedding(self, **changes: Any) -> "Model":
         """With these attributes replaced, and without all that was measured on its embeddings."""
         measured: dict[str, Any] = dict.fromkeys(("threshold", "result", "known_rule", "enrolment"))
-        return dataclasses.replace(self, **measured | changes)
+        # Only its enrolment names the classes that an enrolled model was trained on.
+        learnt = self.bequest if self.enrolment else self.learnt
+        return dataclasses.replace(self, **measured | changes, learnt=learnt)
 
     def averaged(self) -> "Model":
         """The ordinary network whose weights are the mean of this one's copies."""

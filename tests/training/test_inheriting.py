@@ -75,6 +75,7 @@ def test_the_record_passes_through_training_cutting_and_enrolling(tiny_run, lear
     images = np.concatenate([learnt[0][:4], own, unlabelled, examples, new])
     found = mv.evaluate(file, {"x_test": images, "y_test": np.arange(15) % 2})
     assert (found["examples"], found["left_out"]) == (3, 12)
+    assert "ant" in mv.cut(file, OTHERS["x_train"], 2).bequest.classes
     with pytest.raises(mv.UserError, match="trained on all"):
         mv.evaluate(file, {"x_test": examples, "y_test": np.array([0, 1, 1])})
 
