@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from multiverse_jax.data.copies import Looks
 from multiverse_jax.data.preprocessing import Geometry
 
 # Some images as uint8 (N, H, W, C), at whichever geometry is asked for.
@@ -41,8 +42,9 @@ class Marks:
     things: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
 
     @classmethod
-    def of(cls, images: np.ndarray, groups: np.ndarray | None = None) -> "Marks":
-        things = np.arange(len(images)) if groups is None else groups
+    def of(cls, images: np.ndarray) -> "Marks":
+        count = len(images)
+        things = Looks.of(images).relatives(np.arange(count), lambda rows: 2 * len(rows) > count)
         return cls(hashes_of(images), sketches_of(images), things)
 
     def among(self, images: np.ndarray) -> np.ndarray:

@@ -54,8 +54,7 @@ def test_a_copy_is_found_among_other_shots_of_its_thing(things, shots):
     noise = np.random.RandomState(0).normal(0, 25, (things * shots, 80, 96, 1))
     own = (scenes(things).repeat(shots, axis=0) + noise).clip(0, 255).astype(np.uint8)
     copies = [saved(image, (96, 80)) for image in own[::shots]]
-    marks = Marks.of(pictures_of(own)(GEOMETRY), np.arange(things).repeat(shots))
-    assert Learnt.marked(GEOMETRY, marks).among(pictures_of(copies), things).all()
+    assert record_of(own).among(pictures_of(copies), things).all()
 
 
 def test_records_of_several_geometries_join_and_forget_their_order():
