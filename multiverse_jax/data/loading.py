@@ -1,5 +1,6 @@
 """From a config or a path to decoded, split and cached images."""
 
+import copy
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -248,6 +249,9 @@ def labelled_entry(
     config: ConfigDict,
 ) -> Decoded:
     geometry, names = trained.geometry, (list(class_names), list(source_classes))
+    # Groups decide no split here, only the interval, so how the model was trained does not matter.
+    config = copy.deepcopy(config)
+    config.grouping = True
 
     def decode(folder: Path) -> dict[str, Any]:
         return decode_into(folder, split_for_evaluation(source, *names, config), geometry)
