@@ -36,7 +36,7 @@ def advice(config: ConfigDict, result: Result, records: Records, arrays: Arrays)
     unlearnt = run.train_error > max(_HIGH_ERROR, run.least_error / 2)
     other = next(_other_test_images(run), "")
     if not unlearnt and run.least_error <= run.train_error + _CLEAR_GAP:
-        return other
+        return other or next(_teacher(run), "")
     causes = [
         *_spoilt_by_preparation(run),
         *filter(None, [other]),
@@ -170,20 +170,22 @@ def _other_test_images(run: _Run) -> Iterator[str]:
 
 
 def _teacher(run: _Run) -> Iterator[str]:
-    theirs = run.result.get("teacher_validation_error")
+    # The validation images chose the student's weights, and so flatter it.
+    split = "test" if "teacher_test_error" in run.result else "validation"
+    theirs = run.result.get(f"teacher_{split}_error")
     if theirs is None or "teacher_last_step" in run.result:
         return
-    low, high = run.ends("validation")
+    low, high = run.ends(split)
     if theirs < low:
         more = "more" if run.config.distill.images else "some"
         yield (
-            f"The teacher's validation error is only {theirs:.1%}, so the images suffice, and the "
+            f"The teacher's {split} error is only {theirs:.1%}, so the images suffice, and the "
             f"student has not taken up what the teacher knows. Give the teacher {more} unlabelled "
             "pictures to label for it (--config.distill.images=DIR), or use a larger student."
         )
     elif theirs > high:
         yield (
-            f"The teacher's validation error of {theirs:.1%} is above the student's, so it holds "
+            f"The teacher's {split} error of {theirs:.1%} is above the student's, so it holds "
             "the student back. Train without a teacher."
         )
 
