@@ -18,6 +18,7 @@ SETTINGS = {
     "train.learning_rate": 0.05,
     "train.clip_norm": 5.0,
     "train.weight_decay": 5e-4,
+    "train.prefer_later": True,
 }
 
 VARIANTS = {"small": {"data.largest_size": 32, "model.maps": 16, "train.epochs": 10}}

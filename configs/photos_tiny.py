@@ -26,6 +26,7 @@ SETTINGS = {
     "train.warmup_steps": 50,
     "train.clip_norm": 5.0,
     "train.weight_decay": 5e-4,
+    "train.prefer_later": True,
 }
 
 VARIANTS = {

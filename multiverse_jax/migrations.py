@@ -111,6 +111,7 @@ _ADDED = {
     "data.group_column": "",
     "data.group_pattern": "",
     "data.skip_learnt": False,
+    "train.prefer_later": False,
     "data.pixels": 0,
     "data.square": True,
     "data.detect_grey": False,

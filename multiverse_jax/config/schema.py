@@ -394,6 +394,11 @@ SCHEMA = {
         "Divide the logits, in exports too, by the temperature that best fits the validation "
         "images. It takes at least 10. A temperature changes no predicted class.",
     ),
+    "train.prefer_later": Field(
+        False,
+        BOOLEAN,
+        "Keep later weights, unless earlier ones lead in validation by more than chance.",
+    ),
     "train.precision": Field(
         "float32",
         one_of("float32", "bfloat16"),

@@ -7,6 +7,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submodules=[
         "arrays",
         "complexity",
+        "cones",
         "few_shot",
         "intervals",
         "joint_bayesian",
@@ -15,6 +16,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "retrieval",
         "spectra",
         "strangers",
+        "thresholds",
         "verification",
     ],
 )

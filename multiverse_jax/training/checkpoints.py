@@ -35,8 +35,8 @@ class Progress:
     Attributes:
         step: Steps whose metrics have been counted.
         seconds: Time in the loop, over all resumptions, compilation aside.
-        best_step: Where validation was best; 0 before the first.
-        best_error: The validation error there. `best_loss` breaks ties.
+        best_step: That of the weights to keep; 0 before the first validation.
+        best_error: The lowest validation error so far. `best_loss` breaks ties.
         unlogged_steps: Steps since the last line of metrics.
         unlogged_sums: Their metrics, summed.
         trunk_answer: What a user's trunk computed with this step's weights, by which an edit of

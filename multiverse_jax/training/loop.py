@@ -177,6 +177,10 @@ class _Loop:
         if (error, loss) < (progress.best_error, progress.best_loss):
             self.best, progress.best_step = variables, progress.step
             progress.best_error, progress.best_loss = error, loss
+        elif self.compiled.config.train.prefer_later and within_chance(
+            error, progress.best_error, len(validation)
+        ):
+            self.best, progress.best_step = variables, progress.step
 
     def _compile_validation(self) -> None:
         """Keeps that compilation out of the run's images a second."""
@@ -197,6 +201,19 @@ class _Loop:
             f"Training diverged: the loss or the weights are not finite at step {step:,}. "
             f"Earlier checkpoints are intact.\nIn a new run, {' or '.join(remedies)}."
         )
+
+
+def within_chance(error: float, least: float, count: int) -> bool:
+    """Whether `error` is within a standard error of the `least` so far, both on `count` images.
+
+    The least of many noisy errors is mostly luck, while weights improve as the rate falls.
+
+    >>> [within_chance(wrong / 60, 0, 60) for wrong in (1, 2)], within_chance(0.11, 0.1, 5000)
+    ([True, False], False)
+    """
+    # As if one more were wrong and one more right, so that no mistakes do not mean no doubt.
+    share = (least * count + 1) / (count + 2)
+    return error - least <= math.sqrt(2 * share * (1 - share) / count)
 
 
 def _validation_figures(model: Model, validation: Split) -> dict[str, float]:

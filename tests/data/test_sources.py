@@ -151,7 +151,7 @@ def test_mixed_sizes_and_numbered_folders(tmp_path):
     samples.write_folder(tmp_path / "set", ["1"], shape=(30, 30))
     dataset = load(tmp_path / "set")
     assert dataset.class_names == ("1", "2", "10")
-    assert dataset.test.images.shape[1:] == (12, 12, 3)
+    assert dataset.test.images.shape[1:] == (13, 17, 3)
 
 
 @pytest.mark.parametrize(

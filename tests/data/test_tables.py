@@ -147,6 +147,7 @@ def test_a_competition_s_unlabelled_tables_are_left_out(tmp_path, caplog):
 
 def test_other_data_follows_the_fields_as_far_as_they_fit(folder, tmp_path):
     fields = {"label_column": "kind", "image_folder": "pics", "image_size": 4, "channels": 3}
+    fields |= {"fit": "stretch", "pixel_range": (0, 65535)}
     dataset = load(folder, "id,kind,side", "é{n},{name},{odd}", **fields)
     model = dataset.preprocessing, dataset.class_names, data_config(**fields), dataset.lineage
     assert load_labelled(folder, *model)[0] == "test"

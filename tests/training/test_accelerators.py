@@ -84,7 +84,7 @@ def lowered_run(monkeypatch, platform, overrides):
     monkeypatch.setattr(capacity, "step_bytes", lambda step: 0)
     arrays = tiny_arrays()
     arrays |= {name: np.tile(arrays[name], (1, 1, 2, 1)) for name in ("x_train", "x_test")}
-    config = mv.make_config(SETTINGS | {"data.image_size": "8x16"} | overrides)
+    config = mv.make_config(SETTINGS | {"data.image_size": "8x16", "data.fit": "crop"} | overrides)
     with on("gpu" if platform == "cuda" else platform):
         return compiled.compile_run(set_up(config, arrays))
 

@@ -222,3 +222,16 @@ def test_a_signal_that_also_closes_the_log_pipe_still_saves(new_run, monkeypatch
     with os.fdopen(writer, "w") as pipe, contextlib.redirect_stderr(pipe):
         assert main(new_run.command()) == 130
     assert new_run.checkpoints() == ["4"]
+
+
+@pytest.mark.parametrize(("prefer_later", "kept"), [(False, 6), (True, 18)])
+def test_later_weights_are_kept_if_they_trail_only_by_chance(
+    new_run, monkeypatch, prefer_later, kept
+):
+    # The first call only compiles.
+    wrong = iter([0, 2, 5, 3, 7])
+    monkeypatch.setattr(
+        "multiverse_jax.training.loop._validation_figures",
+        lambda *_: {"validation_error": next(wrong) / 12, "validation_loss": 1.0},
+    )
+    assert new_run.train({"train.prefer_later": prefer_later}).result["best_step"] == kept
