@@ -19,7 +19,7 @@ from multiverse_jax.runs import RunFolder
 from tests.released.interface import interface
 from tests.tiny import at_step
 
-RELEASES = ["0.1.0", "0.2.0"]
+RELEASES = ["0.1.0", "0.2.0", "0.3.0"]
 with_enrolment = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
 # CHANGELOG.md gives the upgrade step for each.
 REMOVED = {"recipe custom_pretrained"}
@@ -82,6 +82,17 @@ def test_a_stopped_run_goes_on_from_where_it_was(release, monkeypatch):
     assert_gives_the_recorded_outputs(model, 1e-3)
     found, recorded = (RunFolder(name).read_metrics() for name in ("stopped", "finished"))
     assert found == [pytest.approx(record, abs=1e-3) for record in recorded]
+
+
+@pytest.mark.parametrize("release", RELEASES[2:], indirect=True)
+def test_a_run_on_related_photos_keeps_its_splits_and_its_record(release):
+    model = mv.train("grouped/config.json")
+    assert model.result["train_groups"] == model.result["train_examples"] / 3
+    found = model.predict(np.load("tiny.npz")["x_test"])
+    np.testing.assert_allclose(found, np.load("grouped_outputs.npy"), atol=1e-3)
+    arrays = dict(np.load("tiny.npz"))
+    own = {"x_test": arrays["x_train"][:60], "y_test": arrays["y_train"][:60]}
+    assert mv.evaluate("finished/model.safetensors", own)["left_out"] == 48
 
 
 def test_a_stored_run_does_not_notice_that_defaults_have_changed(release, monkeypatch, capsys):
