@@ -102,7 +102,8 @@ def curve_pictures(
             figures.percent_axis(axes.yaxis)
         # Given outright, since matplotlib would hide a label that starts with "_".
         labels = [line.get_label() for line in axes.lines]
-        figures.add_legend(axes, 3 if name in ours else 2, handles=axes.lines, labels=labels)
+        columns = 3 if name in ours and name != "distillation_loss" else 2
+        figures.add_legend(axes, columns, handles=axes.lines, labels=labels)
         pictures.append(Picture(name, figure, caption))
     return pictures
 
