@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from multiverse_jax.api.results import Figures
 from multiverse_jax.config import checked_config
 from multiverse_jax.config.schema import SCHEMA
-from multiverse_jax.data.sources.source import HINT_FIELDS
+from multiverse_jax.data.sources.source import HINT_FIELDS, TIDYING_FIELDS
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.loading import open_model
 from multiverse_jax.inference.model import Model
@@ -20,7 +20,6 @@ from multiverse_jax.storage import AnyPath, read_json
 
 # A model, or the run folder, model file or zoo name of one.
 AnyModel = Model | AnyPath
-_TIDYING = "skip_masks", "merge_spellings", "folder_splits"
 
 
 def load(path: AnyModel, convolution: str = "auto", trunk: type | str | None = None) -> Model:
@@ -46,7 +45,7 @@ def reading_as(model: AnyModel, reading: Mapping[str, Any] | None) -> Model:
     if unknown := [name for name in reading if name not in HINT_FIELDS]:
         raise UserError(f"The data fields here are {', '.join(HINT_FIELDS)}, not {unknown[0]}.")
     # Other data gets today's care, whatever the model's own had.
-    data = {name: SCHEMA[f"data.{name}"].default for name in _TIDYING} | dict(reading)
+    data = {name: SCHEMA[f"data.{name}"].default for name in TIDYING_FIELDS} | dict(reading)
     return dataclasses.replace(model, config=checked_config(model.config, {"data": data}))
 
 

@@ -26,6 +26,8 @@ from multiverse_jax.data.images import (
     AnyImage,
     Problems,
     UnreadableImageError,
+    from_pixels,
+    on_ground,
     opened,
     sixteen_bits,
 )
@@ -187,7 +189,7 @@ def joined(pairs: np.ndarray, count: int) -> np.ndarray:
 def _grey(given: AnyImage, most_pixels: float) -> Image.Image | None:
     """The picture in grey, with all its bits. None if it has over `most_pixels`."""
     if isinstance(given, np.ndarray):
-        return Image.fromarray(given[..., 0] if given.shape[2] == 1 else given).convert("L")
+        return from_pixels(given).convert("L")
     with opened(given) as image:
         # A draft would shrink the caller's own image.
         if image is not given:
@@ -197,8 +199,7 @@ def _grey(given: AnyImage, most_pixels: float) -> Image.Image | None:
         if (levels := sixteen_bits(image)) is not None:
             return Image.fromarray(np.atleast_3d(levels)[..., :3].mean(axis=2, dtype=np.float32))
         if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
+            image = on_ground(image)
         return (image.convert("RGB") if image.mode == "LAB" else image).convert("L")
 
 

@@ -10,6 +10,15 @@ from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.data.sources.source import Source
 
 
+def evenly(count: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced rows among `count`.
+
+    >>> evenly(10, 4).tolist(), evenly(2, 4).tolist()
+    ([0, 3, 6, 9], [0, 1])
+    """
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
     """Labelled images."""
@@ -24,8 +33,12 @@ class Split:
 
     def spread(self, most: int) -> "Split":
         """Up to `most` of the images, evenly spaced."""
-        rows = np.linspace(0, len(self) - 1, min(len(self), most)).round().astype(int)
-        return self.take(rows)
+        return self.take(evenly(len(self), most))
+
+    @property
+    def group_numbers(self) -> np.ndarray:
+        """`groups`, in which each image is its own if none are related."""
+        return np.arange(len(self)) if self.groups is None else self.groups
 
     def take(self, rows: np.ndarray) -> "Split":
         groups = None if self.groups is None else self.groups[rows]

@@ -50,8 +50,7 @@ class Decoded:
     @property
     def learnt(self) -> Learnt:
         """What a model learns from the training split."""
-        train = self.splits["train"]
-        things = np.arange(len(train)) if train.groups is None else train.groups
+        things = self.splits["train"].group_numbers
         marks = Marks(self.image_hashes("train"), self.array("train-sketches"), things)
         return Learnt.marked(self.geometry, marks)
 

@@ -13,7 +13,14 @@ from PIL import Image
 from scipy.ndimage import morphological_gradient, uniform_filter
 from tqdm.auto import tqdm
 
-from multiverse_jax.data.images import AnyImage, as_file, opened, sixteen_bits
+from multiverse_jax.data.images import (
+    AnyImage,
+    as_file,
+    from_pixels,
+    on_ground,
+    opened,
+    sixteen_bits,
+)
 
 # The longer sides at which a pair is compared. Most pairs that differ fail at the first.
 _SIDES = (48, 192, 1024)
@@ -84,7 +91,7 @@ def _pictures(given: AnyImage) -> list[Image.Image] | bytes:
     A file of several pages or frames gives a digest of its bytes instead.
     """
     if isinstance(given, np.ndarray):
-        picture = Image.fromarray(given[..., 0] if given.shape[2] == 1 else given).convert("RGBA")
+        picture = from_pixels(given).convert("RGBA")
     else:
         with opened(given) as image:
             # The further pictures of an MPO are a camera's previews.
@@ -98,8 +105,7 @@ def _pictures(given: AnyImage) -> list[Image.Image] | bytes:
             picture = (image if levels is None else _by_own_range(levels)).convert("RGBA")
     grounds = ("white", "black") if np.asarray(picture.getchannel("A")).min() < 255 else ("white",)
     picture.thumbnail((_SIDES[-1],) * 2)
-    canvases = (Image.new("RGBA", picture.size, ground) for ground in grounds)
-    return [Image.alpha_composite(canvas, picture).convert("RGB") for canvas in canvases]
+    return [on_ground(picture, ground).convert("RGB") for ground in grounds]
 
 
 def _by_own_range(levels: np.ndarray) -> Image.Image:

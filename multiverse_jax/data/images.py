@@ -233,7 +233,7 @@ def decode_image(given: AnyImage, geometry: Geometry, share: float = math.inf) -
     if isinstance(given, np.ndarray):
         if given.shape == geometry.image_shape and geometry.crop == 1:
             return given
-        return fit_image(Image.fromarray(given[..., 0] if given.shape[2] == 1 else given), geometry)
+        return fit_image(from_pixels(given), geometry)
     with opened(given) as image:
         # A draft would shrink the caller's own image.
         if image is given:
@@ -292,6 +292,16 @@ def stored_shape(given: AnyImage) -> tuple[int, int, int]:
         return height, width, 1 if _is_grey(image) else 3
 
 
+def from_pixels(pixels: np.ndarray) -> Image.Image:
+    """Of uint8 (H, W, C). Pillow takes no last axis of 1."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def on_ground(image: Image.Image, colour: str = "white") -> Image.Image:
+    """In RGBA, with that colour where it was transparent."""
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image.convert("RGBA"))
+
+
 def _is_grey(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) == "L" and image.mode != "P"
 
@@ -310,8 +320,7 @@ def fit_image(image: Image.Image, geometry: Geometry) -> np.ndarray:
     source_mode = image.mode if image.mode == "CMYK" else "L" if _is_grey(image) else "RGB"
     # `Image.convert` alone shows what alpha hides.
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = on_ground(image)
     if profile and isinstance(profile, bytes) and (to_srgb := _to_srgb(profile, source_mode)):
         image = to_srgb.apply(image if image.mode == source_mode else image.convert(source_mode))
     mode = "L" if geometry.channels == 1 else "RGB"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from multiverse_jax.data.dataset import Split
+from multiverse_jax.data.dataset import Split, evenly
 from multiverse_jax.data.images import AnyImage, decode_images
 from multiverse_jax.data.preprocessing import FULL_RANGE, Geometry
 
@@ -44,8 +44,7 @@ def sample_rows(labels: np.ndarray) -> np.ndarray:
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
     each = np.arange(1, MOST_IMAGES + 1)
     most = max(1, np.sum(np.minimum.outer(sizes, each).sum(axis=0) <= MOST_IMAGES))
-    places = (np.linspace(0, size - 1, min(size, most)).round().astype(int) for size in sizes)
-    rows = [order[start + some] for start, some in zip(starts, places, strict=True)]
+    rows = [order[start + evenly(size, most)] for start, size in zip(starts, sizes, strict=True)]
     return np.sort(np.concatenate(rows)[:MOST_IMAGES])
 
 
@@ -97,8 +96,7 @@ def probe(sample: Split, class_names: Sequence[str]) -> Probed:
 
 def is_right_in_folds(sample: Split, mirror: bool = False) -> np.ndarray:
     """For each thumbnail, whether a probe that was trained on the other folds names it rightly."""
-    groups = np.arange(len(sample)) if sample.groups is None else sample.groups
-    _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
+    _, firsts, groups = np.unique(sample.group_numbers, return_index=True, return_inverse=True)
     # Each class's groups are dealt out in turn.
     folds = np.argsort(np.argsort(sample.labels[firsts], kind="stable"))[groups] % _FOLDS
     views = [_edges(sample.images), *([_edges(sample.images[:, :, ::-1])] if mirror else [])]

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from multiverse_jax.data import probe
 from multiverse_jax.data.cache import cache_root, cached_folder
-from multiverse_jax.data.dataset import Split
+from multiverse_jax.data.dataset import Split, evenly
 from multiverse_jax.data.decoding import entry_name
 from multiverse_jax.data.images import AnyImage, UnreadableImageError, decode_images, stored_shape
 from multiverse_jax.data.levels import range_for, used_levels
@@ -291,5 +291,4 @@ def range_warnings(images: Sequence[AnyImage], geometry: Geometry) -> Iterator[s
 
 
 def _sample(items: Sequence[Any] | np.ndarray, most: int) -> Iterator[Any]:
-    rows = np.linspace(0, len(items) - 1, min(len(items), most)).round()
-    return (items[int(row)] for row in rows)
+    return (items[row] for row in evenly(len(items), most).tolist())

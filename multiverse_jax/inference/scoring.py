@@ -95,15 +95,11 @@ def _likeliest(log_p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return log_p.argmax(axis=1), np.exp(log_p.max(axis=1))
 
 
-def groups_of(split: Split) -> np.ndarray:
-    return np.arange(len(split)) if split.groups is None else split.groups
-
-
 def sizes_of(split: Split | None) -> dict[str, Any]:
     """The images, their groups, and how many unrelated images they are worth."""
     if not split:
         return {"examples": 0, "groups": 0, "effective_examples": 0.0}
-    groups = groups_of(split)
+    groups = split.group_numbers
     return {
         "examples": len(split),
         "groups": len(np.unique(groups)),
@@ -280,7 +276,7 @@ def _predictions(scores: Scores, split: Split) -> Arrays:
         "labels": scores.labels,
         "predictions": scores.predictions,
         "confidences": scores.confidences,
-        "groups": groups_of(split),
+        "groups": split.group_numbers,
         "mistake_rows": worst,
         "mistake_images": np.asarray(split.images[worst]),
     }
@@ -303,7 +299,7 @@ def _worst_rows(scores: Scores, split: Split, most: int, at_least: int = 0) -> n
     """
     wrong = scores.predictions != scores.labels
     order, repeated = np.lexsort((-scores.losses, ~wrong)), np.ones(len(wrong), bool)
-    repeated[order[np.unique(groups_of(split)[order], return_index=True)[1]]] = False
+    repeated[order[np.unique(split.group_numbers[order], return_index=True)[1]]] = False
     return np.lexsort((-scores.losses, repeated, ~wrong))[: np.clip(wrong.sum(), at_least, most)]
 
 

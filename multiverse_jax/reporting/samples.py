@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from multiverse_jax.data.dataset import Dataset, Split
+from multiverse_jax.data.dataset import Dataset, Split, evenly
 from multiverse_jax.data.images import UnreadableImageError, stored_shape
 from multiverse_jax.inference.evidence import NoMapError, evidence_for
 from multiverse_jax.inference.model import Model
@@ -86,4 +86,4 @@ def _right_rows(assessed: Arrays) -> np.ndarray:
 
 
 def _evenly(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).round().astype(int)]
+    return rows[evenly(len(rows), most)]

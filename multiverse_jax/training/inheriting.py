@@ -8,16 +8,14 @@ from ml_collections import ConfigDict
 from multiverse_jax.data.dataset import Dataset
 from multiverse_jax.data.learnt import Learnt, hashes_of
 from multiverse_jax.data.sources.locate import locate
+from multiverse_jax.data.sources.source import TIDYING_FIELDS
 from multiverse_jax.data.target import refuse_overlap, unlearnt_target
 from multiverse_jax.data.views import split_pictures
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import Model
 
 _FRACTIONS = "validation_fraction", "test_fraction"
-_FOR_OWN_IMAGES = (
-    *("grouping", "group_column", "group_pattern"),
-    *("skip_masks", "merge_spellings", "folder_splits"),
-)
+_FOR_OWN_IMAGES = "grouping", "group_column", "group_pattern", *TIDYING_FIELDS
 
 
 def inheriting(dataset: Dataset, model: Model, role: str, data: ConfigDict) -> Dataset:

@@ -12,7 +12,7 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from multiverse_jax.data.cache import cached_folder, digest_of, fingerprint
-from multiverse_jax.data.images import UnreadableImageError, decode_images, opened
+from multiverse_jax.data.images import UnreadableImageError, decode_images, on_ground, opened
 from multiverse_jax.data.preprocessing import Geometry
 
 MASKS = "the masks of the images beside them (--config.data.skip_masks=False keeps them)"
@@ -127,7 +127,7 @@ def _look(file: str) -> _Look:
     if sample.mode.startswith("I"):
         # Their range is not known, so neither is what is black.
         return _Look(aspect, width * height, len(np.unique(np.asarray(sample))), 0, 0)
-    sample = Image.alpha_composite(Image.new("RGBA", sample.size, "white"), sample.convert("RGBA"))
+    sample = on_ground(sample)
     pixels = np.asarray(sample)[..., :3]
     black, white = pixels.max(axis=-1) < _NOISE, pixels.min(axis=-1) > 255 - _NOISE
     colours = len(sample.getcolors(_SIDE**2) or ())

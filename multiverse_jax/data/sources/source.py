@@ -113,6 +113,8 @@ class Hints:
 READING_FIELDS = [field.name for field in dataclasses.fields(Hints) if field.name != "binding"]
 # Those that matter also where nothing is trained.
 HINT_FIELDS = [name for name in READING_FIELDS if name not in ("grouping", "group_column")]
+# The switches by which the same files may be listed otherwise.
+TIDYING_FIELDS = "skip_masks", "merge_spellings", "folder_splits"
 
 
 def words_of(name: str) -> list[str]:
