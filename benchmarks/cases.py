@@ -92,13 +92,16 @@ NIN = Case("NIN", "cifar100_multiverse", _AS_STORED, classes=90)
 SCRATCH = Case(
     "scratch", "casia_multiverse", _AS_STORED | {"train.batch_size": 32}, (100, 100, 1), 10_575
 )
+_WIDE_MICRO = {"name": "micro", "maps": 92, "early_maps": 40, "early_steps": 2, "steps": (2, 2, 2)}
 # Beside the recursive net, which has many shapes.
 NETWORKS = {
     "nin": NIN,
     "scratch": SCRATCH,
     "compact": Case("compact", "cifar10_compact", {}),
     "small": Case("small", "cifar100_embedding", {}, classes=90),
-    "micro": Case("micro", "photos_tiny", {"train.batch_size": 32}, (64, 64, 3)),
+    "micro": Case(
+        "micro", "photos_tiny", {"model": _WIDE_MICRO, "train.batch_size": 32}, (64, 64, 3)
+    ),
     "mobilenetv3": _mobilenet("MobileNetV3", "mobilenetv3_small"),
     "mobilenetv4": _mobilenet("MobileNetV4", "mobilenetv4_conv_small"),
 }

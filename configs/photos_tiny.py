@@ -1,4 +1,4 @@
-"""A tied net of under 100,000 parameters that learns from a teacher, by default from `photos`.
+"""A tied net for a microcontroller, which starts from the zoo's `photos_base` and works offline.
 
 multiverse-jax train --config=photos_tiny --config.data.path=photos/
 """
@@ -9,31 +9,28 @@ from multiverse_jax import make_config
 
 SETTINGS = {
     "data.name": "custom",
-    "data.largest_size": 64,
+    "data.largest_size": 84,
     "augment.flip": "auto",
     "augment.warp": 0.2,
-    "model.name": "micro",
-    "model.maps": 92,
-    "model.early_maps": 40,
-    "model.early_steps": 2,
-    "model.steps": (2, 2, 2),
+    "model.name": "strided",
+    "finetune.warm_start": "photos_base",
     "distill.teacher_config": "photos",
+    "distill.only_with_images": True,
     "train.epochs": 0,
-    "train.budget": 170_000,
+    "train.budget": 90_000,
     "train.batch_size": 0,
-    "train.learning_rate": 0.05,
-    "train.muon_rate": 0.02,
+    "train.learning_rate": 0.03,
+    "train.muon_rate": 0.01,
     "train.warmup_steps": 50,
     "train.clip_norm": 5.0,
     "train.weight_decay": 5e-4,
+    "train.label_smoothing": 0.1,
     "train.prefer_later": True,
 }
 
 VARIANTS = {
     "small": {
-        "data.largest_size": 32,
-        "model.maps": 40,
-        "model.early_maps": 20,
+        "data.largest_size": 48,
         "distill.teacher_config": "photos:small",
         "train.budget": 30_000,
     }

@@ -118,6 +118,14 @@ _ADDED = {
     "data.colour_profiles": False,
     "augment.warp": 0.0,
     "distill.spare_teacher": False,
+    "distill.only_with_images": False,
+    "finetune.warm_start": "",
+    "match.model": "",
+    "match.image_size": "auto",
+    "match.weight": 32.0,
+    "match.digest": "",
+    "chip.flash": 0,
+    "chip.ram": 0,
 }
 _OF_TRUNKS: dict[str, dict[str, Any]] = {
     "recursive": {
@@ -144,6 +152,15 @@ _OF_TRUNKS: dict[str, dict[str, Any]] = {
         "early_steps": 3,
         "steps": (4, 2),
         "tied": True,
+        "embedding": 0,
+    },
+    "strided": {
+        "maps": 80,
+        "early_maps": 32,
+        "early_steps": 1,
+        "steps": (2, 3),
+        "tied": True,
+        "top_maps": 256,
         "embedding": 0,
     },
     "nin": {"dropout": 0.5, "embedding": 100},

@@ -172,6 +172,19 @@ def _values(value: Any) -> tuple[Any, ...]:
     return read if isinstance(read, tuple) else (read,)
 
 
+def _bytes(value: Any) -> int:
+    """
+    >>> [_bytes(value) for value in (4096, "64k", "128 kB", "32KiB", "0.5 MB", "64,000")]
+    [4096, 64000, 128000, 32768, 500000, 64000]
+    """
+    text = re.sub(r"(?<=\d)[,_ ](?=\d{3}(?!\d))", "", unicodedata.normalize("NFKC", str(value)))
+    found = re.fullmatch(r"(?i)\s*(\d+(?:\.\d+)?) *(?:([km])(i)?)?(?:b|bytes)?\s*", text)
+    amount, prefix, binary = _require(bool(found), found).groups()
+    unit = (1024 if binary else 1000) ** (" km".index(prefix.lower()) if prefix else 0)
+    # Without a unit, "64.000" could be a German's 64,000.
+    return whole(0).convert(int(float(amount) * unit) if prefix else int(amount))
+
+
 def _path(value: Any) -> str:
     _require(isinstance(value, str | os.PathLike), value)
     # Absolute, so that a saved config finds its data from any working directory.
@@ -202,6 +215,7 @@ PLAIN = Rule("a number, text, True, False, None or a tuple of those", _plain)
 LITERAL = Rule(PLAIN.expected, _literal)
 VALUES = Rule("values with commas between them, such as 16,32", _values)
 SIZE = whole(1, 10**6)
+BYTES = Rule("a number of bytes, such as 64000, 64kB or 64KiB", _bytes)
 PATH = Rule("a path", _path)
 NAMES = Rule("one or more different names, such as conv4,embedding", _names)
 ANY_NAMES = Rule(

@@ -68,6 +68,18 @@ LOG_PROBABILITIES = {
         -22.579,
         -7.402,
     ],
+    "photos_base": [
+        -11.91,
+        -15.33,
+        -15.276,
+        -13.185,
+        -15.851,
+        -12.125,
+        -18.84,
+        -12.011,
+        -14.244,
+        -12.906,
+    ],
     "svhn_compact": [-2.594, -3.841, -2.337, -1.953, -2.576, -2.15, -2.479, -4.18, -1.358, -2.149],
 }
 
@@ -84,7 +96,9 @@ def test_a_model_is_what_its_card_and_its_recipe_say(name):
     assert model.num_params == card["parameters"]
     assert model.threshold == pytest.approx(card.get("threshold"), abs=1e-6)
     survey = Survey(np.array([model.preprocessing.image_shape]), model.class_names, 1000)
-    assert deciding_fields(model.config) == deciding_fields(resolve(mv.load_config(name), survey))
+    # The digest of the model that it matched would take a download.
+    recipe = mv.load_config(name, {"match.digest": model.config.match.digest})
+    assert deciding_fields(model.config) == deciding_fields(resolve(recipe, survey))
     assert model.config.to_dict() == without_paths(model.config).to_dict()
     found = np.log(model.predict(IMAGE[None])[0, :10])
     np.testing.assert_allclose(found, LOG_PROBABILITIES[name], atol=2e-3)

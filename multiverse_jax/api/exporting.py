@@ -43,7 +43,7 @@ def export(
             C for Arduino), .stablehlo or .safetensors.
         int8: Computes in 8 bits, which the first three formats can. Plain C always does.
         calibration: Typical images that set the ranges of int8; by default the training images,
-            or the ranges that come with a zoo model.
+            or the ranges of a zoo model, which also serve one that was enrolled from it.
         data (PATH): Labelled images on which to measure the loss from int8; by default the run's
             validation images.
         allow_loss: Writes an int8 file even if it is much worse than the model.

@@ -85,7 +85,7 @@ def plan(
     least = planner.costs(shapes[0] | {"maps": 1})
     name = next(name for name, most in planner.budgets.items() if least.get(name, 0) > most)
     flag, unit = _BUDGETS[name]
-    fixed = "data.image_size" + " or model.early_maps" * (config.model.name == "micro")
+    fixed = "data.image_size" + " or model.early_maps" * ("early_maps" in config.model)
     remedy = f"Raise {flag}" + f", or lower {fixed}" * (name in ("working_memory", "ram"))
     raise UserError(f"The smallest net for this data has {least[name]:,} {unit}. {remedy}.")
 

@@ -40,6 +40,9 @@ def _image_size(value: Any) -> int | str:
     return height if height == width <= _LARGEST_SIDE else f"{height}x{width}"
 
 
+_IMAGE_SIZE = or_auto(Rule(f"{_SIDE.expected}, or a height and a width such as 32x20", _image_size))
+
+
 def _pixel_range(value: Any) -> tuple[int, int]:
     ends = (
         re.findall(r"[^\s,()\[\]]+", re.sub(r"(?<=\d)-", ",", value))
@@ -169,7 +172,7 @@ SCHEMA = {
     ),
     "data.image_size": Field(
         AUTO,
-        or_auto(Rule(f"{_SIDE.expected}, or a height and a width such as 32x20", _image_size)),
+        _IMAGE_SIZE,
         "The side of the square that images are resized to, or a height and a width, as `32x20`.",
         "content",
     ),
@@ -287,6 +290,11 @@ SCHEMA = {
         "Such a head has no bias and no copies.",
     ),
     "finetune.model": _source(rules.MODEL, "The model whose trunk to start from."),
+    "finetune.warm_start": _source(
+        rules.MODEL,
+        "Otherwise, a model that starts the config's own trunk as far as its weights fit. One of "
+        "another `model.name` is not used.",
+    ),
     "finetune.digest": Field("", rules.TEXT, "Filled in by training: a hash of that model."),
     "finetune.freeze": Field(False, BOOLEAN, "Train only the embedding and the head."),
     "finetune.fixed": Field(
@@ -305,6 +313,9 @@ SCHEMA = {
     ),
     "distill.teacher": _source(rules.MODEL, "A trained model to learn from."),
     "distill.teacher_config": _source(rules.TEXT, "Otherwise, the config to train one by first."),
+    "distill.only_with_images": Field(
+        False, BOOLEAN, "Train that teacher only if there are unlabelled images.", "none"
+    ),
     "distill.check": Field(
         True,
         BOOLEAN,
@@ -320,6 +331,20 @@ SCHEMA = {
     "distill.temperature": Field(2.0, rules.POSITIVE, "Divides both models' logits in the loss."),
     "distill.label_share": Field(
         0.5, rules.RATE, "The label's share of a labelled image's target."
+    ),
+    "match.model": _source(
+        rules.MODEL, "A model whose embedding's principal components this embedding also learns."
+    ),
+    "match.image_size": Field(
+        AUTO, _IMAGE_SIZE, "The size at which it sees the run's images; by default its own.", "none"
+    ),
+    "match.weight": Field(32.0, rules.POSITIVE, "Multiplies the mean squared difference."),
+    "match.digest": Field("", rules.TEXT, "Filled in by training: a hash of that model and size."),
+    "chip.flash": Field(
+        0, rules.BYTES, "If above 0, the net is made to fit this much flash as plain C.", "none"
+    ),
+    "chip.ram": Field(
+        0, rules.BYTES, "If above 0, the C and its input image are made to fit this RAM.", "none"
     ),
     "multiverse.copies": Field(1, whole(1, 256), "k. At 1 the network is an ordinary one."),
     "multiverse.penalty": Field(

@@ -49,6 +49,9 @@ def checked_config(*settings: Settings) -> ConfigDict:
     unturned = config.finetune.freeze or distill.teacher or distill.teacher_config
     if config.data.orientations > 1 and unturned:
         raise UserError("data.orientations needs a trunk that is not frozen, and no teacher.")
+    changes_rows = config.finetune.freeze or config.augment.mixup or distill.images
+    if config.match.model and changes_rows:
+        raise UserError("match.model cannot go with a frozen trunk, mixup or distill.images.")
     head_has_copies = config.multiverse.copies > 1 and "head" in config.multiverse.at
     plain_head = not (head_has_copies or config.head.cosine_scale or config.data.orientations > 1)
     if config.finetune.fit_head and not plain_head:

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config
-from multiverse_jax.data.preprocessing import Preprocessing
+from multiverse_jax.data.preprocessing import Preprocessing, sides_of
 from multiverse_jax.evaluation.strangers import MOST_DIRECTIONS, KnownRule
 from multiverse_jax.exporting import c
 from multiverse_jax.exporting.balancing import balanced
@@ -67,6 +67,17 @@ def chip_costs(
     network = layers.in_integers(with_ranges(graph, [np.outer([0, 1, 0.5], x) for x in highs]))
     footprint = c.footprint(network, _made_up_description(model))
     return {"multiply_adds": multiply_adds(graph), **footprint}
+
+
+def made_up_preprocessing(data: ConfigDict) -> Preprocessing:
+    """For a data section whose input is chosen, before any image is decoded."""
+    shape = *sides_of(data.image_size), data.channels
+    # With all their digits, since an export's description has them.
+    mean, std = (tuple(np.linspace(low, 1.1 * low, data.channels)) for low in (4 / 9, 2 / 9))
+    preprocessing = Preprocessing(*shape, data.crop, data.standardize, mean, std)
+    if not data.whiten:
+        return preprocessing
+    return preprocessing.whitened(np.random.default_rng(0).integers(256, size=(1, *shape)))
 
 
 def _made_up_description(model: Model) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The range of every value of a graph on typical images, measured by NumPy.
 
 A node holds it as `seen`, whose three rows are the lowest, highest and mean value of each map.
-A zoo model has its ranges in a file beside it, so that it can be exported without its images.
+A zoo model has its ranges in a file beside it, so that it can be exported without its images,
+and so can a model that was enrolled from it.
 """
 
 import io
@@ -13,8 +14,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from multiverse_jax import zoo
 from multiverse_jax.exporting.graph import Graph, Node, Readers, ordered, rewritten
 from multiverse_jax.exporting.program import lowered
+from multiverse_jax.inference.embedding_file import origin_of
+from multiverse_jax.inference.loading import open_model
 from multiverse_jax.inference.model import Model
 from multiverse_jax.storage import digest_arrays, write_atomically
 
@@ -34,13 +38,18 @@ _REDUCTIONS: dict[str, Any] = {"sum": np.sum, "mean": np.mean, "largest": np.max
 
 def measured(graph: Graph, images: np.ndarray) -> list[np.ndarray]:
     """`seen` for each of `varying(graph)`. It knows the operators that C can be written from."""
-    nodes = varying(graph)
+    return _measured(varying(graph), images)
+
+
+def _measured(nodes: Sequence[Node], images: np.ndarray) -> list[np.ndarray]:
+    """`images` are the values of the first node."""
     found: dict[Node, list[np.ndarray]] = {node: [] for node in nodes}
     for batch in batches(images, (np.prod(node.shape) for node in nodes)):
-        values: dict[Node, np.ndarray] = {}
+        values = {nodes[0]: batch.astype(np.float32)}
         for node in nodes:
-            inputs = [values[x] if x in values else x["value"] for x in node.inputs]
-            values[node] = _computed(node, *inputs or [batch]).astype(np.float32)
+            if node not in values:
+                inputs = [values[x] if x in values else x["value"] for x in node.inputs]
+                values[node] = _computed(node, *inputs).astype(np.float32)
             rows = values[node].reshape(-1, node.shape[-1])
             share = rows.mean(axis=0, dtype=np.float64) * len(batch) / len(images)
             found[node].append(np.stack([rows.min(axis=0), rows.max(axis=0), share]))
@@ -75,6 +84,8 @@ def has_ranges(graph: Graph) -> bool:
 
 
 def ends_of(node: Node) -> tuple[float, float]:
+    if node.op in ("quantize", "reshape") and "seen" not in node.attributes:
+        return ends_of(node.inputs[0])
     return float(node["seen"][0].min()), float(node["seen"][1].max())
 
 
@@ -88,11 +99,32 @@ def store(model: Model, images: np.ndarray) -> None:
 
 def stored(model: Model) -> list[np.ndarray] | None:
     """Those beside its file, unless it has been changed since it was read."""
+    if model.enrolment:
+        return _inherited(model)
     if not model.file or not _beside(model.file).exists():
         return None
     with np.load(_beside(model.file)) as arrays:
         ranges = [arrays[name] for name in arrays if name != "digest"]
         return ranges if arrays["digest"] == _digest(model) else None
+
+
+def _inherited(model: Model) -> list[np.ndarray] | None:
+    """Up to the embedding, those of the zoo model that it was enrolled from, if there is one.
+
+    Its own head is measured on embeddings that point straight at each class and away from it.
+    """
+    origin, models = origin_of(model, "weights"), map(open_model, zoo.cards())
+    parent = next((other for other in models if origin_of(other, "weights") == origin), None)
+    if not (parent and (ranges := stored(parent))):
+        return None
+    nodes = varying(graph := lowered(model))
+    shared = nodes.index(graph["embeddings"])
+    centres = np.asarray(model.params["head"]["kernel"])[0].T
+    # No embedding is longer than this, and a unit vector may lie along any axis.
+    longest = np.linalg.norm(np.abs(ranges[shared]).max(axis=0))
+    directions = np.concatenate([centres, np.eye(model.embedding_size)])
+    head = _measured(nodes[shared:], longest * np.concatenate([directions, -directions]))
+    return ranges[: shared + 1] + head[1:]
 
 
 def _beside(model_file: Path) -> Path:
@@ -148,7 +180,7 @@ def _computed(node: Node, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
         return _REDUCTIONS[node.op](x, axis=node["axes"], keepdims=True)
     layout = {"dilation": (1, 1), **node.attributes}
     match node.op:
-        case "input" | "reshape":
+        case "reshape":
             return x.reshape(-1, *node.shape[1:])
         case "max_pool":
             return np.max(taps(x, -np.inf, node.shape[1:], node["window"], layout), axis=0)

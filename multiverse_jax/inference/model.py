@@ -44,7 +44,7 @@ from multiverse_jax.models.classifier import (
     count_params,
     variable_shapes,
 )
-from multiverse_jax.models.names import TRUNK_NAME, is_built_in
+from multiverse_jax.models.names import TRUNK_NAME, averages_places, is_built_in
 from multiverse_jax.models.vetting import vetted_shapes
 from multiverse_jax.storage import digest_arrays, write_atomically
 
@@ -172,6 +172,11 @@ class Model:
             return self.learnt | Learnt(classes=self.enrolment.trained_classes)
         # Imported weights have no lineage, and only numbers for their classes.
         return self.learnt | Learnt(classes=self.class_names if self.lineage.fingerprint else ())
+
+    def takes(self, height: int, width: int) -> bool:
+        """Whether its weights serve for images of this size too."""
+        smallest = self.classifier.trunk.smallest_image
+        return averages_places(self.config.model.name) and min(height, width) >= smallest
 
     def predict(self, images: Images, copies: CopyRule = "weights") -> np.ndarray:
         """Probabilities (N, classes)."""

@@ -2,7 +2,7 @@
 
 from multiverse_jax.models.mobilenet import MobileNetV3Small, MobileNetV4ConvSmall
 from multiverse_jax.models.plain import NetworkInNetwork, ScratchNet, SmallConvNet
-from multiverse_jax.models.recursive import CompactNet, MicroNet, RecursiveConvNet
+from multiverse_jax.models.recursive import CompactNet, MicroNet, RecursiveConvNet, StridedNet
 from multiverse_jax.models.resnet import ResNet18
 from multiverse_jax.models.trunk import Trunk
 
@@ -10,6 +10,7 @@ TRUNKS: dict[str, type[Trunk]] = {
     "recursive": RecursiveConvNet,
     "compact": CompactNet,
     "micro": MicroNet,
+    "strided": StridedNet,
     "nin": NetworkInNetwork,
     "scratch": ScratchNet,
     "small": SmallConvNet,

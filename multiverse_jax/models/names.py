@@ -82,6 +82,11 @@ def is_built_in(name: str) -> bool:
     return name in TRUNKS
 
 
+def averages_places(name: str) -> bool:
+    """The recursive net has weights for each place in the picture, and a user's trunk may have."""
+    return is_built_in(name) and name != "recursive"
+
+
 def class_of(name: str) -> type | None:
     return TRUNKS.get(name) or getattr(name, "module", None)
 

@@ -1,6 +1,6 @@
-"""The trunks that apply one kernel many times: that of Eigen et al., and two built on it."""
+"""The trunks that apply one kernel many times: that of Eigen et al., and three built on it."""
 
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -162,7 +162,7 @@ class MicroNet(Trunk):
     steps: Annotated[tuple[int, ...], rules.STEPS] = (4, 2)
     tied: bool = True
 
-    layer_names = ("stem", "early", "widen", "stack")
+    layer_names: ClassVar[tuple[str, ...]] = ("stem", "early", "widen", "stack")
     residual = True
 
     @property
@@ -175,20 +175,30 @@ class MicroNet(Trunk):
 
     @nn.nowrap
     def kernels_in_order(self, params: Params) -> list[jax.Array]:
-        stem, early, widen, stack = (params[name]["kernel"] for name in self.layer_names)
-        if self.tied:
-            early, stack = [early] * self.early_steps, [stack] * sum(self.steps)
-        return [stem, *early, widen, *stack]
+        depths, kernels = {"early": self.early_steps, "stack": sum(self.steps)}, []
+        for name in self.layer_names:
+            kernel = params[name]["kernel"]
+            kernels += [*kernel] if name in self.stacked_layers else [kernel] * depths.get(name, 1)
+        return kernels
 
     @nn.compact
     def __call__(
         self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
     ) -> jax.Array:
-        def halving(name: str, x: jax.Array, maps: int, size: int) -> jax.Array:
-            x = self.conv(name, x, maps, size, path, pool=2, kernel_init=UNDER_BATCH_NORM)
-            norm = BatchNorm(self.copies.get(name, 1), name=f"{name}_norm")
-            return rectify(norm(x, train, path.get(name)), self.convolution)
+        z = self.layer("stem", images, self.early_maps, 3, train, path, pool=2)
+        return self.stacks(z, train, path).mean(axis=(1, 2))
 
+    @nn.nowrap
+    def layer(
+        self, name: str, x: jax.Array, maps: int, size: int, train: bool, path: CopyPath, **how: Any
+    ) -> jax.Array:
+        """A convolution of its own, a batch norm and a ReLU."""
+        x = self.conv(name, x, maps, size, path, kernel_init=UNDER_BATCH_NORM, **how)
+        norm = BatchNorm(self.copies.get(name, 1), name=f"{name}_norm")
+        return rectify(norm(x, train, path.get(name)), self.convolution)
+
+    @nn.nowrap
+    def stacks(self, z: jax.Array, train: bool, path: CopyPath) -> jax.Array:
         def stack(name: str, x: jax.Array, steps: tuple[int, ...]) -> jax.Array:
             return pyramid_stack(
                 x,
@@ -203,7 +213,43 @@ class MicroNet(Trunk):
                 train=train,
             )
 
-        z = halving("stem", images, self.early_maps, 3)
         z = stack("early", z, (self.early_steps,))
-        z = halving("widen", z, self.maps, 1)
-        return stack("stack", z, self.steps).mean(axis=(1, 2))
+        z = self.layer("widen", z, self.maps, 1, train, path, pool=2)
+        return stack("stack", z, self.steps)
+
+
+class StridedNet(MicroNet):
+    """The micro trunk for photos: two strided layers under its steps, and a wide 1×1 layer above.
+
+    The strides let it see four times the pixels for the same work. The wide layer gives a new head
+    many features to choose from, and costs little on the last, small maps.
+
+    Attributes:
+        maps: Feature maps of the wide steps.
+        early_maps: Feature maps of the narrow steps. The first layer has half as many.
+        early_steps: How often the narrow kernel is applied, at a quarter of the image's resolution.
+        steps: How often the wide kernel is applied at each resolution. The first is an eighth of
+            the image's, and each is half the one before.
+        tied: Whether the steps of each width share one kernel and bias.
+        top_maps: Feature maps of the last layer, whose averages are the features.
+    """
+
+    maps: Annotated[int, rules.SIZE] = 80
+    early_steps: Annotated[int, rules.whole(1, 32)] = 1
+    steps: Annotated[tuple[int, ...], rules.STEPS] = (2, 3)
+    top_maps: Annotated[int, rules.SIZE] = 256
+
+    layer_names = ("stem", "reduce", "early", "widen", "stack", "top")
+
+    @property
+    def smallest_image(self) -> int:
+        return 2 * super().smallest_image
+
+    @nn.compact
+    def __call__(
+        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
+    ) -> jax.Array:
+        z = self.layer("stem", images, -(-self.early_maps // 2), 3, train, path, strides=2)
+        z = self.layer("reduce", z, self.early_maps, 3, train, path, strides=2)
+        z = self.layer("top", self.stacks(z, train, path), self.top_maps, 1, train, path)
+        return z.mean(axis=(1, 2))

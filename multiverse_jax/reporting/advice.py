@@ -130,8 +130,10 @@ class _Run:
 
     @property
     def pretrained_is_untried(self) -> bool:
-        config = self.config
-        tried = config.finetune.digest or config.distill.digest or config.distill.teacher_config
+        start, distill = self.config.finetune, self.config.distill
+        # A warm start is as small as the net, and no test of what a large one can do.
+        tried = start.model or (start.digest and not start.warm_start) or distill.digest
+        tried = tried or (distill.teacher_config and not distill.spare_teacher)
         like_photos = self.result["image_shape"][-1] == 3 or bool(self.larger_input)
         return not tried and like_photos and self.result["train_examples"] < _FEW_IMAGES
 

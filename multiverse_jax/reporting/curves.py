@@ -34,6 +34,11 @@ _CURVES = {
         {"loss": "Training batches", "validation_loss": "Validation"},
         "A validation loss that rises while the training loss falls means overfitting.",
     ),
+    "mismatch": (
+        "Mean squared difference",
+        {"mismatch": "Training batches"},
+        "Between the embedding and its target from match.model. A constant embedding would have 1.",
+    ),
     "penalty": (
         "Orthogonality penalty",
         {"penalty": "Training batches"},

@@ -15,7 +15,7 @@ from multiverse_jax.errors import UserError
 from multiverse_jax.exporting.estimating import chip_costs, deployment_costs, parameter_count
 from multiverse_jax.studies.sizing import Shape, Sizer
 
-PLANNED_TRUNKS = ("recursive", "compact", "micro", "small")
+PLANNED_TRUNKS = ("recursive", "compact", "micro", "strided", "small")
 # An export is measured by making it, which takes seconds at this size.
 MOST_MEASURED_PARAMS = 10**7
 _RECURSIVE_DEPTHS = (1, 2, 4, 8, 16)

@@ -8,9 +8,10 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.data.loading import load_dataset
-from multiverse_jax.data.preprocessing import Preprocessing, sides_of
+from multiverse_jax.data.preprocessing import Preprocessing
 from multiverse_jax.data.survey import with_input_chosen
 from multiverse_jax.errors import UserError
+from multiverse_jax.exporting.estimating import made_up_preprocessing
 
 # Knowing these spares a download for a question that needs only sizes.
 _OFFICIAL_CLASSES = {"svhn": 10, "cifar10": 10, "cifar100": 100}
@@ -26,15 +27,8 @@ def data_to_size_for(data: ConfigDict) -> tuple[Preprocessing, Sequence[str]]:
         dataset = load_dataset(data)
         return dataset.preprocessing, dataset.class_names
     sized = with_input_chosen(data, np.array([_OFFICIAL_SHAPE]))
-    shape = *sides_of(sized.image_size), sized.channels
-    # With all their digits, since an export's description has them.
-    mean, std = (tuple(np.linspace(low, 1.1 * low, sized.channels)) for low in (4 / 9, 2 / 9))
-    preprocessing = Preprocessing(*shape, data.crop, data.standardize, mean, std)
-    if data.whiten:
-        noise = np.random.default_rng(0).integers(256, size=(1, *shape))
-        preprocessing = preprocessing.whitened(noise)
     classes = set(range(_OFFICIAL_CLASSES[data.name])) - held_out
-    return preprocessing, [f"class {number}" for number in classes]
+    return made_up_preprocessing(sized), [f"class {number}" for number in classes]
 
 
 @dataclasses.dataclass(frozen=True, order=True)

@@ -112,7 +112,8 @@ class Request:
     def setup(self, config: ConfigDict) -> Setup:
         """Data is decoded before any trial starts. It is memory-mapped, so this holds no images."""
         check_importable(config.model.name)
-        key = json.dumps([config.data.to_dict(), config.finetune.model], sort_keys=True)
+        starts = config.finetune.model, config.finetune.warm_start
+        key = json.dumps([config.data.to_dict(), starts], sort_keys=True)
         if key not in self._loaded:
             self._loaded[key] = set_up(config)
             log_choices(self._loaded[key].config)

@@ -42,6 +42,7 @@ from multiverse_jax.training.step import (
     on_mesh,
     steps_per_call,
 )
+from multiverse_jax.training.warm_start import starts_warm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +77,8 @@ class CompiledRun:
         if not self.base:
             return create()
         # In one program, the random weights that the base replaces are never compiled or drawn.
-        state = jax.jit(lambda base: with_base_weights(create(), base))(self.base.variables)
+        warm = starts_warm(config)
+        state = jax.jit(lambda base: with_base_weights(create(), base, warm))(self.base.variables)
         if not config.finetune.fit_head:
             return state
         return hosts.on_primary(

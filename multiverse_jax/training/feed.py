@@ -16,6 +16,7 @@ from multiverse_jax.data.views import training_views
 from multiverse_jax.devices import replicated
 from multiverse_jax.inference.forward import FeaturedSplit
 from multiverse_jax.training.distilling import targets
+from multiverse_jax.training.matching import matching_targets
 from multiverse_jax.training.setup import Setup
 from multiverse_jax.training.step import STACKED, Augment, Batch
 
@@ -55,7 +56,7 @@ class _Joined:
 
 
 def training_examples(setup: Setup) -> Batch:
-    """Arrays with a row for each example: "image", "label", and "aspect" for whole pictures."""
+    """The arrays of a `Batch` with a row for each example, and "aspect" for whole pictures."""
     config, dataset, teaching = setup.config, setup.dataset, setup.teaching
     train, geometry = dataset.train, dataset.preprocessing.geometry
     if isinstance(train, FeaturedSplit):
@@ -64,6 +65,8 @@ def training_examples(setup: Setup) -> Batch:
     if config.augment.resized_crop and geometry.fit == "crop":
         geometry = _whole(geometry)
         examples["image"], examples["aspect"] = training_views(dataset, geometry, config.data)
+    if setup.matched:
+        examples["embedding"] = matching_targets(setup.matched, config, dataset)
     if not teaching:
         return examples | {"label": train.labels}
     if unlabelled := teaching.teacher.unlabelled:

@@ -23,6 +23,7 @@ from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import Variables
 from multiverse_jax.storage import digest_arrays
 from multiverse_jax.training.step import TrainState
+from multiverse_jax.training.warm_start import overlaid
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +36,14 @@ _LEAST_RELATIVE_SPREAD = 0.1
 
 def load_base(config: ConfigDict) -> Model | None:
     """A base with a trunk of the user's gets its class from the config's `model.name`."""
-    if config.finetune.model:
-        return without_top(open_model(config.finetune.model, config.model.name).averaged())
-    if any(config.finetune.values()):
+    finetune = config.finetune
+    if name := finetune.model or finetune.warm_start:
+        base = open_model(name, config.model.name).averaged()
+        if finetune.model:
+            return without_top(base)
+        if base.config.model.name == config.model.name:
+            return base
+    if finetune.digest or finetune.freeze or finetune.fixed or finetune.keep_statistics:
         raise UserError("Fine-tuning needs a model to start from: --config.finetune.model=MODEL.")
     return None
 
@@ -74,8 +80,12 @@ def standardised_like(base: Model, dataset: Dataset) -> Dataset:
     return dataclasses.replace(dataset, preprocessing=preprocessing)
 
 
-def with_base_weights(state: TrainState, base: Variables) -> TrainState:
-    """The base's trunk, and its embedding where that has the same shape. The head is new."""
+def with_base_weights(state: TrainState, base: Variables, warm: bool = False) -> TrainState:
+    """The base's trunk, and its embedding where that has the same shape. The head is new.
+
+    For a `warm` start, the state's own shapes count.
+    """
+    base = overlaid(state.variables, base) if warm else base
 
     def shapes(params: Mapping[str, Any]) -> Any:
         return jax.tree.map(np.shape, params.get("embedding"))

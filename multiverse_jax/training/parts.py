@@ -66,6 +66,7 @@ def make_train_step(
         standardize,
         None if optimizer else make_schedule(config, total_steps),
         config.train.average,
+        config.match.weight if config.match.model else 0.0,
     )
     return step_of(model, parts)
 

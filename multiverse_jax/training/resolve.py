@@ -10,16 +10,20 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, flatten
-from multiverse_jax.config.schema import SCHEMA
+from multiverse_jax.config.settings import fields_of
 from multiverse_jax.data.balancing import PARTLY
+from multiverse_jax.data.preprocessing import sides_of
 from multiverse_jax.data.probe import ENOUGH_IMAGES
 from multiverse_jax.data.survey import AS_PUBLISHED, PUBLISHED, Survey, choose_input
+from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import Model
 from multiverse_jax.models.classifier import build_model
-from multiverse_jax.models.names import is_built_in
+from multiverse_jax.models.names import averages_places
 from multiverse_jax.rules import AUTO, Choice
 from multiverse_jax.training.distilling import Teacher
 from multiverse_jax.training.finetuning import base_digest, check_fixed
+from multiverse_jax.training.fitting_chips import chip_choices
+from multiverse_jax.training.warm_start import can_be_grey, starts_warm
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +44,11 @@ _EPOCHS, _USUAL_BUDGET = (15, 100), 120_000
 
 
 def resolve(
-    request: ConfigDict, survey: Survey, base: Model | None = None, teacher: Teacher | None = None
+    request: ConfigDict,
+    survey: Survey,
+    base: Model | None = None,
+    teacher: Teacher | None = None,
+    matched: Model | None = None,
 ) -> ConfigDict:
     """The request with every choice made, and listed with its reason in the field `choices`.
 
@@ -51,22 +59,28 @@ def resolve(
         survey: Of its data.
         base: The model that it fine-tunes.
         teacher: What it learns from.
+        matched: The model whose embedding it learns.
     """
     config = request
     if base:
         # A frozen trunk is fixed whole, so the names that a recipe has for its own do not matter.
         if not config.finetune.freeze:
             check_fixed(config.finetune.fixed, base)
-        # The embedding and the head stay the config's own.
-        trunk = flatten({"model": base.config.model}) | {"model.embedding": config.model.embedding}
+        trunk = {} if starts_warm(config) else _trunk_of(base, config)
         config = _with(config, _for_base(config, base, survey))
         config = checked_config(config, trunk, {"finetune.digest": base_digest(base)})
+    if matched:
+        config = checked_config(config, {"match.digest": base_digest(matched)})
     if teacher:
         config = checked_config(config, {"distill.digest": teacher.digest})
     # The trunk is made only if it matters, since that of a stored run may not be at hand.
     sized = config.data.image_size != AUTO
     shortest = 1 if sized else build_model(config, len(survey.class_names)).trunk.smallest_image
     config = _with(config, choose_input(survey.shapes, config.data, survey.levels, shortest))
+    resizable = request.data.image_size == AUTO and (not base or averages_places(config.model.name))
+    config = _with(config, chip_choices(config, survey, resizable))
+    if base and flatten({"model": config.model}) != _trunk_of(base, config):
+        config = _with(config, _for_other_shape(config))
     config = _with(config, _mirroring(config, survey))
     config = _with(config, _calibration(config))
     config = _with(config, _balance(config, survey))
@@ -80,13 +94,17 @@ def with_teacher_weighed(request: ConfigDict, survey: Survey) -> ConfigDict:
     That is the one choice that must be made before the teacher's run, and so before `resolve`.
     """
     distill, probed = request.distill, survey.probed
-    easy = probed.images >= ENOUGH_IMAGES and probed.error <= _EASY_ERROR
-    if not (easy and distill.check) or distill.images or distill.digest:
+    if distill.images or distill.digest or not (distill.only_with_images or distill.check):
+        return checked_config(request, {"distill.spare_teacher": False})
+    if distill.only_with_images:
+        reason = "A teacher helps mostly by labelling further images, and distill.images is empty."
+    elif probed.images >= ENOUGH_IMAGES and probed.error <= _EASY_ERROR:
+        reason = (
+            f"Even a quick test on edges gets {1 - probed.error:.0%} of these images right, so a "
+            "teacher would add nothing."
+        )
+    else:
         return request
-    reason = (
-        f"Even a quick test on edges gets {1 - probed.error:.0%} of these images right, so a "
-        "teacher would add nothing."
-    )
     return _with(request, iter([Choice("distill.spare_teacher", True, reason)]))
 
 
@@ -111,9 +129,9 @@ def _as_typed(value: object) -> str:
 
 def _with(config: ConfigDict, choices: Iterator[Choice]) -> ConfigDict:
     """With those values, and the reasons for them. Those for a value since overridden go."""
-    values = flatten(config)
+    values, fields = flatten(config), fields_of(config)
     made = [
-        Choice(field, SCHEMA[field].rule.checked(field, value), reason)
+        Choice(field, fields[field].rule.checked(field, value), reason)
         for field, value, reason in choices
         if value != values[field]
     ]
@@ -128,7 +146,8 @@ def _for_base(config: ConfigDict, base: Model, survey: Survey) -> Iterator[Choic
     yield Choice("model.name", base.config.model.name, "This is the starting model's trunk.")
     if config.data.image_size == AUTO:
         yield _size_for_base(config, base, survey)
-    yield Choice("data.channels", given.channels, reason)
+    if not (starts_warm(config) and can_be_grey(base)):
+        yield Choice("data.channels", given.channels, reason)
     yield Choice("data.standardize", given.standardize, reason)
     yield Choice("data.whiten", bool(given.whitening), reason)
     if config.finetune.freeze:
@@ -138,19 +157,44 @@ def _for_base(config: ConfigDict, base: Model, survey: Survey) -> Iterator[Choic
 
 
 def _size_for_base(config: ConfigDict, base: Model, survey: Survey) -> Choice:
-    given, trunk = base.preprocessing, base.config.model.name
-    # The recursive net has weights for each place in the picture, and a user's trunk may have.
-    tied_to_shape = trunk == "recursive" or not is_built_in(trunk)
-    if not config.data.pixels and (config.data.square or tied_to_shape):
-        square = config.data.square or config.data.orientations > 1
+    given, data, warm = base.preprocessing, config.data, starts_warm(config)
+    keeps_its_size = (data.square and not warm) or not averages_places(base.config.model.name)
+    if keeps_its_size and not data.pixels:
+        square = data.square or data.orientations > 1
         size = max(given.height, given.width) if square else f"{given.height}x{given.width}"
         return Choice("data.image_size", size, "The starting model was trained so.")
-    data = copy.deepcopy(config.data)
-    data.pixels = data.pixels or given.height * given.width
-    choice = next(choose_input(survey.shapes, data, None, base.classifier.trunk.smallest_image))
-    if config.data.pixels:
-        return choice
-    return choice._replace(reason="It has the images' shape, and the starting model's pixels.")
+
+    def with_pixels(pixels: int) -> Choice:
+        asked = copy.deepcopy(data)
+        asked.pixels = pixels
+        return next(choose_input(survey.shapes, asked, None, base.classifier.trunk.smallest_image))
+
+    own, known = with_pixels(data.pixels), given.height * given.width
+    # A warm start only enlarges small images, and never past the config's limit.
+    least = min(known, data.largest_size**2 or known)
+    if data.pixels or (warm and (math.prod(sides_of(own.value)) >= least)):
+        return own
+    if warm and least < known:
+        return with_pixels(least)._replace(reason="It has the images' shape, at data.largest_size.")
+    reason = "It has the images' shape, and the starting model's pixels."
+    return with_pixels(known)._replace(reason=reason)
+
+
+def _trunk_of(base: Model, config: ConfigDict) -> dict[str, object]:
+    """The embedding and the head stay the config's own."""
+    return flatten({"model": base.config.model}) | {"model.embedding": config.model.embedding}
+
+
+def _for_other_shape(config: ConfigDict) -> Iterator[Choice]:
+    """A warm start that is cut or added to computes nothing useful until it has been trained."""
+    if config.finetune.freeze:
+        raise UserError(
+            "This trunk has another shape than finetune.warm_start, so it cannot be frozen."
+        )
+    reason = "The trunk has another shape than its warm start, so all of it must learn."
+    yield Choice("finetune.fit_head", False, reason)
+    yield Choice("finetune.keep_statistics", False, reason)
+    yield Choice("finetune.fixed", (), reason)
 
 
 def _mirroring(config: ConfigDict, survey: Survey) -> Iterator[Choice]:

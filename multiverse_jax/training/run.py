@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from multiverse_jax import zoo
 from multiverse_jax.config import checked_config, flatten, load_config
 from multiverse_jax.config.recipes import name_of_recipe
 from multiverse_jax.config.schema import identity_of
@@ -141,9 +142,8 @@ def _with_its_teacher(
     """
     alone = set_up(_untaught(student), data)
     student = with_teacher_weighed(student, alone.survey)
-    if student.distill.spare_teacher and student.distill.check and not student.distill.images:
+    if student.distill.spare_teacher:
         return student
-    student = checked_config(student, {"distill.spare_teacher": False})
     # Whatever would stop the student is found before the teacher's minutes are spent.
     check_feasible(alone.config, alone.dataset)
     if student.distill.images:
@@ -167,7 +167,8 @@ def _with_its_teacher(
             f"{error}\nThat is about the teacher. To change its fields, train it by itself with "
             f"--config={recipe}, and give its run as --config.distill.teacher."
         ) from error
-    logger.info("Training the teacher first, by the config %s.", recipe)
+    purpose = ", to label the images of distill.images" if student.distill.images else ""
+    logger.info("Training the teacher first, by the config %s%s.", recipe, purpose)
     return checked_config(student, {"distill.teacher": run(teacher, folder, data).folder.path})
 
 
@@ -205,14 +206,18 @@ def _describe(setup: Setup) -> None:
     log_choices(config)
     if setup.base:
         how = "frozen" if config.finetune.freeze else "trained further"
+        source = config.finetune.model or config.finetune.warm_start
+        fields = ", with its fields," if config.finetune.model else ""
         logger.info(
-            "The %s trunk, with its fields, comes from %s and is %s.",
-            config.model.name,
-            config.finetune.model,
-            how,
+            "The %s trunk%s comes from %s and is %s.", config.model.name, fields, source, how
         )
-        if (width := setup.base.config.model.embedding) not in (0, config.model.embedding):
+        width = setup.base.config.model.embedding
+        if config.finetune.model and width not in (0, config.model.embedding):
             logger.info("Its embedding is left out; --config.model.embedding=%d keeps it.", width)
+        if card := zoo.cards().get(source):
+            logger.info("Its terms hold for the new model too: %s", card["terms"])
+    elif config.finetune.warm_start:
+        logger.info("This trunk starts from nothing, since finetune.warm_start has another.")
     if config.train.calibrate and len(dataset.validation or ()) < FEWEST_IMAGES:
         logger.warning(
             "With under %d validation images, probabilities will not be calibrated.", FEWEST_IMAGES

@@ -15,7 +15,9 @@ from multiverse_jax.runs import Identity
 from multiverse_jax.training.distilling import Teacher, Teaching, load_teacher, teaching_by
 from multiverse_jax.training.finetuning import former_base_digest, load_base, standardised_like
 from multiverse_jax.training.inheriting import inheriting
+from multiverse_jax.training.matching import load_matched
 from multiverse_jax.training.resolve import resolve
+from multiverse_jax.training.warm_start import in_grey
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Setup:
         survey: What its choices were made from.
         base: The model that is fine-tuned, if there is one.
         teaching: What a student learns from, if the config has a teacher.
+        matched: The model whose embedding it learns, if there is one.
     """
 
     config: ConfigDict
@@ -35,6 +38,7 @@ class Setup:
     survey: Survey
     base: Model | None = None
     teaching: Teaching | None = None
+    matched: Model | None = None
 
     @functools.cached_property
     def identity(self) -> Identity:
@@ -55,16 +59,19 @@ class Setup:
 
     def for_config(self, request: ConfigDict) -> "Setup":
         """For any request with the same data and the same model to start from."""
-        base = self.base or load_base(request)
+        base, matched = load_base(request), load_matched(request)
         teacher = load_teacher(request, self.survey.class_names)
-        config = resolve(request, self.survey, base, teacher)
-        if geometry_of(config.data) != geometry_of(self.config.data):
-            # Its trunk needs larger images.
+        config = resolve(request, self.survey, base, teacher, matched)
+        same_start = config.finetune.digest == self.config.finetune.digest
+        if geometry_of(config.data) != geometry_of(self.config.data) or not same_start:
+            # Its trunk needs larger images, or is not the one that the warm start is for.
             return set_up(request)
-        return dataclasses.replace(self, config=config).taught_by(teacher)
+        return dataclasses.replace(self, config=config, matched=matched).taught_by(teacher)
 
     def taught_by(self, teacher: Teacher | None) -> "Setup":
         dataset, data, teaching = self.untaught, self.config.data, None
+        if self.matched:
+            dataset = inheriting(dataset, self.matched, "matched model", data)
         if teacher:
             dataset = inheriting(dataset, teacher.model, "teacher", data)
             teaching = teaching_by(teacher, data, dataset)
@@ -73,12 +80,14 @@ class Setup:
 
 def set_up(request: ConfigDict, arrays: Mapping[str, np.ndarray] | None = None) -> Setup:
     """`arrays` is the data, if it is given in memory. It uses no device."""
-    base = load_base(request)
+    base, matched = load_base(request), load_matched(request)
     source = training_source(request.data, arrays)
     survey = survey_of(source, request.data)
     teacher = load_teacher(request, survey.class_names)
-    config = resolve(request, survey, base, teacher)
+    config = resolve(request, survey, base, teacher, matched)
     dataset = decode_dataset(source, config.data)
+    if base and config.data.channels < base.preprocessing.channels:
+        base = in_grey(base)
     if base:
         dataset = inheriting(standardised_like(base, dataset), base, "starting model", config.data)
-    return Setup(config, dataset, dataset, survey, base).taught_by(teacher)
+    return Setup(config, dataset, dataset, survey, base, matched=matched).taught_by(teacher)

@@ -32,6 +32,7 @@ from multiverse_jax.models.trunk import (
 )
 
 # "image" (N, H, W, C), and "label": class numbers (N,) or probabilities (N, classes).
+# To match another model, it also has an "embedding" (N, D) to aim at.
 Batch = Mapping[str, Any]
 Metrics = dict[str, jax.Array]
 TrainStep = Callable[["TrainState", Batch], tuple["TrainState", Metrics]]
@@ -120,6 +121,7 @@ class Parts:
         standardize: Turns a batch's images into floats. Without it they must be floats already.
         schedule: The optimiser's learning rate, if that is to be among the metrics.
         average: The decay of the moving average, in a state that has one.
+        match_weight: Multiplies the mean squared difference from a batch's "embedding".
     """
 
     optimizer: optax.GradientTransformation
@@ -129,6 +131,7 @@ class Parts:
     standardize: Callable[[jax.Array], jax.Array] | None = None
     schedule: optax.Schedule | None = None
     average: float = 0.0
+    match_weight: float = 0.0
 
 
 def step_of(model: Classifier, parts: Parts) -> TrainStep:
@@ -140,25 +143,27 @@ def step_of(model: Classifier, parts: Parts) -> TrainStep:
         params, labels = {**state.params, **trained}, batch["label"]
         path_key, dropout_key = jax.random.split(key)
         path = {"head": None} if every_head else draw_path(path_key, model.copies)
-        options: dict[str, Any] = {"path": path, "method": "each_head" if every_head else None}
-        logits, changed = model.apply(
+
+        def outputs(module: Classifier, x: jax.Array, train: bool = False) -> tuple[Any, Any]:
+            z = module.embed(x, train, path)
+            return z, module.head.each(z) if every_head else module.classify(z, path)[None]
+
+        (embeddings, logits), changed = model.apply(
             {"params": params, "batch_stats": state.batch_stats},
             batch["image"],
             train=True,
             # Flax takes any other stream that a trunk asks for from "params".
             rngs={"dropout": dropout_key, "params": jax.random.fold_in(dropout_key, 0)},
             mutable=("batch_stats", LOSSES, EARLIER_STEPS),
-            **options,
+            method=outputs,
         )
-        shape = -1, len(labels), model.num_classes
-        logits = jnp.reshape(logits, shape)
         loss = parts.loss(logits, labels)
         classes = labels.argmax(-1) if jnp.issubdtype(labels.dtype, jnp.floating) else labels
         metrics = {"loss": loss, "error": jnp.mean(logits.mean(0).argmax(-1) != classes)}
         if earlier := earlier_steps(changed):
             top = model.clone(takes_features=True)
-            each: Any = [top.apply({"params": params}, step, **options) for step in earlier]
-            by_step = [*(parts.loss(jnp.reshape(some, shape), labels) for some in each), loss]
+            each = (top.apply({"params": params}, step, method=outputs)[1] for step in earlier)
+            by_step = [*(parts.loss(jnp.asarray(some), labels) for some in each), loss]
             names = [f"loss/{name}" for name in step_names(changed)]
             metrics |= dict(zip(names, by_step, strict=True))
             # A mean, so that the learning rate need not change with the depth.
@@ -166,6 +171,9 @@ def step_of(model: Classifier, parts: Parts) -> TrainStep:
         for name, value in sown_losses(changed).items():
             metrics[f"loss/{name}"] = value
             loss += value
+        if parts.match_weight and "embedding" in batch:
+            metrics["mismatch"] = jnp.square(embeddings - batch["embedding"]).mean()
+            loss += parts.match_weight * metrics["mismatch"]
         if path:
             metrics["penalty"] = total_penalty(model, params, path)
             loss += parts.penalty * metrics["penalty"]

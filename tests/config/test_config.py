@@ -98,7 +98,7 @@ def test_values_are_read_as_people_type_them(field, text, value):
         ({"train.epoch": 3}, "Did you mean train.epochs"),
         ({"layers": 3}, "Did you mean model.layers"),
         ({"model.name": "nin", "model.layers": 3}, "nin trunk has no field model.layers"),
-        ({"model.name": "resnet"}, "one of recursive, compact, micro, nin"),
+        ({"model.name": "resnet"}, "one of recursive, compact, micro, strided"),
         ({"model.layers": 0}, "from 1 to 128"),
         ({"model.layers": 2.5}, "whole number"),
         ({"model.layers": True}, "whole number"),

@@ -88,3 +88,20 @@ def test_numpy_measures_what_jax_computes():
     embeddings = model.embed(VARIED).astype(np.float64)
     expected = [embeddings.min(axis=0), embeddings.max(axis=0), embeddings.mean(axis=0)]
     np.testing.assert_allclose(seen, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".c", ".tflite", ".onnx"])
+def test_a_model_that_was_enrolled_from_the_zoo_exports_without_images(tmp_path, suffix):
+    photos = sample_photos(mv.load("photos_base").preprocessing)
+    mv.enroll("photos_base", photos[::12], range(7), output=tmp_path / "m.safetensors")
+    result = mv.export(tmp_path / "m.safetensors", tmp_path / f"m{suffix}", int8=True)
+    assert result.figures["embedding_cosine"] > 0.98
+    assert result.figures["difference"] < 0.25
+
+
+def test_only_an_unchanged_zoo_model_passes_its_ranges_on():
+    images = sample_photos(mv.load("cifar10_micro").preprocessing)
+    assert ranges.stored(mv.enroll("cifar10_micro", images[:4], list("aabb")))
+    assert not ranges.stored(
+        mv.enroll(mv.cut("cifar10_micro", images, 8), images[:4], list("aabb"))
+    )

@@ -59,7 +59,8 @@ def test_nothing_is_left_open_and_other_data_changes_no_choice(height, width, co
     request = mv.load_config("custom", {"data.largest_size": largest})
     config = resolve(request, survey((height, width, 3), count=count))
     left = {name for name, value in flatten(config).items() if value == "auto"}
-    assert left == {"train.feed", "train.convolution"}  # These go by the machine.
+    # These go by the machine, or by another model.
+    assert left == {"train.feed", "train.convolution", "match.image_size"}
     assert config.train.batch_size <= count
     assert resolve(config, survey((5, 5, 1), count=7)) == config
 
@@ -128,8 +129,18 @@ def test_what_was_chosen_is_reopened_and_what_was_set_is_not():
     ],
 )
 def test_a_teacher_that_may_help_is_trained(settings, probed):
-    request = mv.load_config("photos_tiny", settings)
+    request = mv.load_config("custom", settings | {"distill.teacher_config": "photos"})
     assert with_teacher_weighed(request, survey((8, 8, 3), probed=probed)) == request
+
+
+def test_photos_tiny_trains_a_teacher_only_for_unlabelled_images():
+    hard = survey((8, 8, 3), probed=Probed(300, 0.6))
+    alone = with_teacher_weighed(mv.load_config("photos_tiny"), hard)
+    assert alone.distill.spare_teacher
+    assert "distill.images" in alone.choices[0][2]
+    for field, value in {"images": "more", "only_with_images": False}.items():
+        changed = mv.make_config(flatten(alone) | {f"distill.{field}": value, "distill.check": 0})
+        assert not with_teacher_weighed(changed, hard).distill.spare_teacher
 
 
 def test_a_config_that_was_stored_before_these_choices_is_resolved_as_it_was():

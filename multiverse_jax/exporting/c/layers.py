@@ -123,8 +123,8 @@ def check_operators(graph: Graph) -> None:
 
 def refusal(what: str) -> UserError:
     return UserError(
-        f"This model uses {what}, which cannot be exported as plain C. Train one with the micro, "
-        "compact, small or recursive trunk, or export to .tflite."
+        f"This model uses {what}, which cannot be exported as plain C. Train one with the strided, "
+        "micro, compact, small or recursive trunk, or export to .tflite."
     )
 
 

@@ -62,7 +62,7 @@ def _ranges(graph: Graph, images: np.ndarray) -> Ranges:
 
     nodes = [node for node in ordered(graph) if node["int8"] and node.inputs]
     if has_ranges(graph):
-        return {x: ends_of(x.inputs[0] if x.op == "quantize" else x) for x in nodes if is_scaled(x)}
+        return {x: ends_of(x) for x in nodes if is_scaled(x)}
     watched = {str(index): node for index, node in enumerate(nodes)}
     ends = np.array(
         [

@@ -46,7 +46,8 @@ def convolve(
     if wants_reference(convolution):
         return reference(x, kernel, pool, strides)
     if strides != (1, 1):
-        return max_pool(reference(x, kernel, 1, strides), pool, pool)
+        path = reference if _is_plain(x, kernel, convolution) else unfolded
+        return max_pool(path(x, kernel, 1, strides), pool, pool)
     return fastest_path(jax.default_backend(), x.shape, kernel.shape, pool)(x, kernel, pool)
 
 
