@@ -19,6 +19,8 @@ from multiverse_jax.studies.budgets import (
     shapes_to_plan,
 )
 from multiverse_jax.studies.sizing import Sizer, data_to_size_for
+from multiverse_jax.training.setup import set_up
+from multiverse_jax.training.warm_start import starts_warm
 
 # Each cost's flag, and its unit in a sentence.
 _BUDGETS = {
@@ -30,6 +32,7 @@ _BUDGETS = {
     "ram": ("--ram", "bytes of RAM"),
 }
 _AMOUNT = whole(1, 10**12)
+_AS_PLANNED = {"chip.flash": 0, "chip.ram": 0, "distill.images": ""}
 
 
 class Shapes(Rows):
@@ -110,7 +113,12 @@ def _planner(config: ConfigDict, budgets: dict[str, int]) -> Planner:
         raise UserError(
             f"plan measures exports of up to {MOST_MEASURED_PARAMS:,} parameters. Lower --params."
         )
-    preprocessing, class_names = data_to_size_for(config.data)
+    if starts_warm(config):
+        # Its input is the one that training would choose, which the warm start may enlarge.
+        dataset = set_up(checked_config(config, _AS_PLANNED)).dataset
+        preprocessing, class_names = dataset.preprocessing, list(dataset.class_names)
+    else:
+        preprocessing, class_names = data_to_size_for(config.data)
     least = build_model(config, len(class_names)).trunk.smallest_image
     if min(preprocessing.height, preprocessing.width) < least:
         raise UserError(

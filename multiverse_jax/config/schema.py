@@ -292,8 +292,8 @@ SCHEMA = {
     "finetune.model": _source(rules.MODEL, "The model whose trunk to start from."),
     "finetune.warm_start": _source(
         rules.MODEL,
-        "Otherwise, a model that starts the config's own trunk as far as its weights fit. One of "
-        "another `model.name` is not used.",
+        "Otherwise, a model that starts the config's own trunk as far as its weights fit. It is "
+        "not used for another `model.name`, or for a trunk with copies.",
     ),
     "finetune.digest": Field("", rules.TEXT, "Filled in by training: a hash of that model."),
     "finetune.freeze": Field(False, BOOLEAN, "Train only the embedding and the head."),
@@ -314,7 +314,7 @@ SCHEMA = {
     "distill.teacher": _source(rules.MODEL, "A trained model to learn from."),
     "distill.teacher_config": _source(rules.TEXT, "Otherwise, the config to train one by first."),
     "distill.only_with_images": Field(
-        False, BOOLEAN, "Train that teacher only if there are unlabelled images.", "none"
+        False, BOOLEAN, "Train that teacher only if there are unlabelled images."
     ),
     "distill.check": Field(
         True,
@@ -336,15 +336,15 @@ SCHEMA = {
         rules.MODEL, "A model whose embedding's principal components this embedding also learns."
     ),
     "match.image_size": Field(
-        AUTO, _IMAGE_SIZE, "The size at which it sees the run's images; by default its own.", "none"
+        AUTO, _IMAGE_SIZE, "The size at which it sees the run's images; by default its own."
     ),
     "match.weight": Field(32.0, rules.POSITIVE, "Multiplies the mean squared difference."),
     "match.digest": Field("", rules.TEXT, "Filled in by training: a hash of that model and size."),
     "chip.flash": Field(
-        0, rules.BYTES, "If above 0, the net is made to fit this much flash as plain C.", "none"
+        0, rules.BYTES, "If above 0, the net is made to fit this much flash as plain C."
     ),
     "chip.ram": Field(
-        0, rules.BYTES, "If above 0, the C and its input image are made to fit this RAM.", "none"
+        0, rules.BYTES, "If above 0, the C and its input image are made to fit this RAM."
     ),
     "multiverse.copies": Field(1, whole(1, 256), "k. At 1 the network is an ordinary one."),
     "multiverse.penalty": Field(

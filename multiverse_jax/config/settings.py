@@ -42,12 +42,12 @@ def checked_config(*settings: Settings) -> ConfigDict:
     if config.finetune.model and not set(ABOVE_TRUNK) >= set(config.multiverse.at):
         raise UserError("In fine-tuning, multiverse.at can name only the embedding and the head.")
     distill = config.distill
-    if config.finetune.freeze and (distill.teacher or distill.teacher_config):
+    taught = distill.teacher or wants_own_teacher(config)
+    if config.finetune.freeze and taught:
         raise UserError("A student's trunk must learn too. Set finetune.freeze=False.")
     if distill.images and not (distill.teacher or distill.teacher_config):
         raise UserError("Distillation needs a teacher: --config.distill.teacher=MODEL.")
-    unturned = config.finetune.freeze or distill.teacher or distill.teacher_config
-    if config.data.orientations > 1 and unturned:
+    if config.data.orientations > 1 and (config.finetune.freeze or taught):
         raise UserError("data.orientations needs a trunk that is not frozen, and no teacher.")
     changes_rows = config.finetune.freeze or config.augment.mixup or distill.images
     if config.match.model and changes_rows:
@@ -74,6 +74,13 @@ def checked_config(*settings: Settings) -> ConfigDict:
             "A cosine head cannot have copies. Set multiverse.copies=1, or multiverse.at=embedding."
         )
     return config
+
+
+def wants_own_teacher(config: ConfigDict) -> bool:
+    """Whether `distill.teacher_config` applies."""
+    distill = config.distill
+    has_work = distill.images or not distill.only_with_images
+    return bool(distill.teacher_config and not distill.teacher and has_work)
 
 
 def stored_config(values: Mapping[str, Any]) -> ConfigDict:

@@ -133,7 +133,7 @@ class _Run:
         start, distill = self.config.finetune, self.config.distill
         # A warm start is as small as the net, and no test of what a large one can do.
         tried = start.model or (start.digest and not start.warm_start) or distill.digest
-        tried = tried or (distill.teacher_config and not distill.spare_teacher)
+        tried = tried or (distill.teacher_config and not distill.only_with_images)
         like_photos = self.result["image_shape"][-1] == 3 or bool(self.larger_input)
         return not tried and like_photos and self.result["train_examples"] < _FEW_IMAGES
 

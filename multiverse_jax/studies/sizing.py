@@ -2,7 +2,7 @@
 
 import bisect
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -19,13 +19,13 @@ _OFFICIAL_SHAPE = 32, 32, 3
 _WIDEST = 10**6
 
 
-def data_to_size_for(data: ConfigDict) -> tuple[Preprocessing, Sequence[str]]:
+def data_to_size_for(data: ConfigDict) -> tuple[Preprocessing, list[str]]:
     """The preprocessing and the class names. Of an official set only their sizes are true."""
     held_out = {*data.target_classes, *data.tuning_classes}
     named = any(isinstance(target, str) for target in held_out)
     if data.name not in _OFFICIAL_CLASSES or data.path or named:
         dataset = load_dataset(data)
-        return dataset.preprocessing, dataset.class_names
+        return dataset.preprocessing, list(dataset.class_names)
     sized = with_input_chosen(data, np.array([_OFFICIAL_SHAPE]))
     classes = set(range(_OFFICIAL_CLASSES[data.name])) - held_out
     return made_up_preprocessing(sized), [f"class {number}" for number in classes]

@@ -36,7 +36,7 @@ HARDLY_AFFECTED_POINTS = 1
 
 def rows(base: ConfigDict, scale: str) -> list[Overrides]:
     # A trained trunk and a user's own take no copies, which leaves Eq. 17's top two layers.
-    inside = () if base.finetune.model else layer_names(base.model.name)
+    inside = () if base.finetune.model or base.finetune.warm_start else layer_names(base.model.name)
     hidden = (inside[-1], "embedding") if inside else ABOVE_TRUNK
     one, three, five = (with_copies(base, copies) for copies in (1, 3, 5))
     two = {**with_copies(base, 2), "multiverse.at": hidden}

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from multiverse_jax import migrations
+from multiverse_jax.config.settings import wants_own_teacher
 from multiverse_jax.data.cache import cache_root, cached_folder, digest_of
 from multiverse_jax.data.copies import are_copies
 from multiverse_jax.data.dataset import Dataset
@@ -73,7 +74,7 @@ def load_teacher(config: ConfigDict, class_names: Sequence[str]) -> Teacher | No
     """It uses no device."""
     distill = config.distill
     if not distill.teacher:
-        if (distill.teacher_config and not distill.spare_teacher) or distill.digest:
+        if (wants_own_teacher(config) and not distill.spare_teacher) or distill.digest:
             raise UserError(
                 "This needs a teacher that is trained already: --config.distill.teacher=MODEL."
             )

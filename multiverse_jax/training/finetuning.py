@@ -20,7 +20,7 @@ from multiverse_jax.errors import UserError, listed
 from multiverse_jax.inference.forward import FeaturedSplit, inputs_of, trunk_features
 from multiverse_jax.inference.loading import open_model, without_top
 from multiverse_jax.inference.model import Model
-from multiverse_jax.models.classifier import Variables
+from multiverse_jax.models.classifier import Variables, build_model
 from multiverse_jax.storage import digest_arrays
 from multiverse_jax.training.step import TrainState
 from multiverse_jax.training.warm_start import overlaid
@@ -41,10 +41,15 @@ def load_base(config: ConfigDict) -> Model | None:
         base = open_model(name, config.model.name).averaged()
         if finetune.model:
             return without_top(base)
-        if base.config.model.name == config.model.name:
+        # Copies must start orthogonal, so they cannot all start as the base's one layer.
+        if base.config.model.name == config.model.name and not build_model(config, 1).trunk.copies:
             return base
-    if finetune.digest or finetune.freeze or finetune.fixed or finetune.keep_statistics:
-        raise UserError("Fine-tuning needs a model to start from: --config.finetune.model=MODEL.")
+    lost = finetune.digest and not finetune.warm_start
+    if lost or finetune.freeze or finetune.fixed or finetune.keep_statistics:
+        remedy = " To start from nothing, add --config.finetune.digest=" if lost else ""
+        raise UserError(
+            f"Fine-tuning needs a model to start from: --config.finetune.model=MODEL.{remedy}"
+        )
     return None
 
 

@@ -30,7 +30,13 @@ def chip_choices(config: ConfigDict, survey: Survey, resizable: bool) -> Iterato
     budgets = {name: most for name, most in config.chip.items() if most}
     if not budgets:
         return
-    sizes = [config.data.image_size, *(_smaller_sizes(config, survey) if resizable else ())]
+    shortest = build_model(config, len(survey.class_names)).trunk.smallest_image
+    if min(sides_of(config.data.image_size)) < shortest:
+        return  # `check_feasible` refuses that, and says why.
+    sizes = [
+        config.data.image_size,
+        *(_smaller_sizes(config, survey, shortest) if resizable else ()),
+    ]
     # A starting model's trunk stays as it is.
     names = [] if config.finetune.model else [n for n in config.model if n.endswith("maps")]
 
@@ -64,9 +70,8 @@ def chip_choices(config: ConfigDict, survey: Survey, resizable: bool) -> Iterato
         yield Choice(field, value, reason)
 
 
-def _smaller_sizes(config: ConfigDict, survey: Survey) -> Iterator[str]:
+def _smaller_sizes(config: ConfigDict, survey: Survey, shortest: int) -> Iterator[str]:
     side = math.isqrt(math.prod(sides_of(config.data.image_size)))
-    shortest = build_model(config, len(survey.class_names)).trunk.smallest_image
     data = copy.deepcopy(checked_config(config, {"data.image_size": 0}).data)
     for smaller in reversed(range(_LEAST_SIDE, side, _SIDE_STEP)):
         data.pixels = smaller**2

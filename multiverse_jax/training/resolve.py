@@ -69,6 +69,8 @@ def resolve(
         trunk = {} if starts_warm(config) else _trunk_of(base, config)
         config = _with(config, _for_base(config, base, survey))
         config = checked_config(config, trunk, {"finetune.digest": base_digest(base)})
+    elif starts_warm(config):
+        config = checked_config(config, {"finetune.digest": ""})
     if matched:
         config = checked_config(config, {"match.digest": base_digest(matched)})
     if teacher:
@@ -94,17 +96,13 @@ def with_teacher_weighed(request: ConfigDict, survey: Survey) -> ConfigDict:
     That is the one choice that must be made before the teacher's run, and so before `resolve`.
     """
     distill, probed = request.distill, survey.probed
-    if distill.images or distill.digest or not (distill.only_with_images or distill.check):
-        return checked_config(request, {"distill.spare_teacher": False})
-    if distill.only_with_images:
-        reason = "A teacher helps mostly by labelling further images, and distill.images is empty."
-    elif probed.images >= ENOUGH_IMAGES and probed.error <= _EASY_ERROR:
-        reason = (
-            f"Even a quick test on edges gets {1 - probed.error:.0%} of these images right, so a "
-            "teacher would add nothing."
-        )
-    else:
+    easy = probed.images >= ENOUGH_IMAGES and probed.error <= _EASY_ERROR
+    if not (easy and distill.check) or distill.images or distill.digest:
         return request
+    reason = (
+        f"Even a quick test on edges gets {1 - probed.error:.0%} of these images right, so a "
+        "teacher would add nothing."
+    )
     return _with(request, iter([Choice("distill.spare_teacher", True, reason)]))
 
 

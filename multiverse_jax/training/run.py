@@ -16,6 +16,7 @@ from multiverse_jax import zoo
 from multiverse_jax.config import checked_config, flatten, load_config
 from multiverse_jax.config.recipes import name_of_recipe
 from multiverse_jax.config.schema import identity_of
+from multiverse_jax.config.settings import wants_own_teacher
 from multiverse_jax.data import logbook
 from multiverse_jax.data.findings import describe
 from multiverse_jax.data.views import Unlabelled
@@ -66,7 +67,7 @@ def run(
         alone = set_up(_untaught(request), data)
         if hosts.on_primary(lambda: _has_other_data_than_its_origin(alone)):
             request = reopened(request)
-    own_teacher = request.distill.teacher_config and not request.distill.teacher
+    own_teacher = wants_own_teacher(request)
     if own_teacher:
         request = _with_its_teacher(request, workdir, data)
     setup = set_up(request, data)
@@ -142,8 +143,9 @@ def _with_its_teacher(
     """
     alone = set_up(_untaught(student), data)
     student = with_teacher_weighed(student, alone.survey)
-    if student.distill.spare_teacher:
+    if student.distill.spare_teacher and student.distill.check and not student.distill.images:
         return student
+    student = checked_config(student, {"distill.spare_teacher": False})
     # Whatever would stop the student is found before the teacher's minutes are spent.
     check_feasible(alone.config, alone.dataset)
     if student.distill.images:
@@ -217,7 +219,9 @@ def _describe(setup: Setup) -> None:
         if card := zoo.cards().get(source):
             logger.info("Its terms hold for the new model too: %s", card["terms"])
     elif config.finetune.warm_start:
-        logger.info("This trunk starts from nothing, since finetune.warm_start has another.")
+        logger.info("This trunk starts from nothing, since finetune.warm_start does not suit it.")
+    if config.distill.teacher_config and not (teaching or wants_own_teacher(config)):
+        logger.info("There is no teacher, since distill.images has no further images to label.")
     if config.train.calibrate and len(dataset.validation or ()) < FEWEST_IMAGES:
         logger.warning(
             "With under %d validation images, probabilities will not be calibrated.", FEWEST_IMAGES

@@ -31,7 +31,8 @@ def test_what_cannot_be_turned_is_refused():
     with pytest.raises(mv.UserError, match="named as turned"):
         augmentation.oriented_names(["a", "a turned 90"], 4, (8, 8, 1))
     with pytest.raises(mv.UserError, match="no teacher"):
-        mv.train(mv.load_config("photos_tiny", {"data.orientations": 4}), data=tiny_arrays())
+        settings = {"data.orientations": 4, "distill.teacher_config": "photos"}
+        mv.train(mv.load_config("custom", settings), data=tiny_arrays())
 
 
 def test_a_distortion_is_a_bounded_quadratic_of_the_place():

@@ -112,7 +112,7 @@ def test_classes_are_not_balanced_where_that_could_not_be_undone(settings):
 
 def test_what_was_chosen_is_reopened_and_what_was_set_is_not():
     easy = survey((30, 20, 1), levels=(400, 480), probed=Probed(300, 0.0, True, "It does no harm."))
-    request = mv.load_config("photos_tiny", {"data.fit": "pad"})
+    request = mv.load_config("photos_tiny", {"data.fit": "pad", "distill.only_with_images": False})
     config = resolve(with_teacher_weighed(request, easy), easy)
     assert config.distill.spare_teacher
     assert (config.augment.flip, config.data.pixel_range) == (True, (390, 490))
@@ -131,16 +131,6 @@ def test_what_was_chosen_is_reopened_and_what_was_set_is_not():
 def test_a_teacher_that_may_help_is_trained(settings, probed):
     request = mv.load_config("custom", settings | {"distill.teacher_config": "photos"})
     assert with_teacher_weighed(request, survey((8, 8, 3), probed=probed)) == request
-
-
-def test_photos_tiny_trains_a_teacher_only_for_unlabelled_images():
-    hard = survey((8, 8, 3), probed=Probed(300, 0.6))
-    alone = with_teacher_weighed(mv.load_config("photos_tiny"), hard)
-    assert alone.distill.spare_teacher
-    assert "distill.images" in alone.choices[0][2]
-    for field, value in {"images": "more", "only_with_images": False}.items():
-        changed = mv.make_config(flatten(alone) | {f"distill.{field}": value, "distill.check": 0})
-        assert not with_teacher_weighed(changed, hard).distill.spare_teacher
 
 
 def test_a_config_that_was_stored_before_these_choices_is_resolved_as_it_was():

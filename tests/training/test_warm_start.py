@@ -17,6 +17,7 @@ from multiverse_jax.data.preprocessing import sides_of
 from multiverse_jax.data.survey import Survey
 from multiverse_jax.training.finetuning import load_base
 from multiverse_jax.training.resolve import resolve
+from multiverse_jax.training.setup import set_up
 from multiverse_jax.training.warm_start import in_grey, overlaid
 from tests.inference.random_models import IMAGES, random_model
 from tests.tiny import tiny_arrays
@@ -81,7 +82,14 @@ def test_a_narrower_net_for_grey_images_takes_the_first_maps(tmp_path):
     )
 
 
-@pytest.mark.parametrize("settings", [{"finetune.warm_start": ""}, {"model.name": "compact"}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"finetune.warm_start": ""},
+        {"model.name": "compact", "finetune.digest": "stored"},
+        {"multiverse.copies": 2, "multiverse.at": "top"},
+    ],
+)
 def test_without_a_warm_start_that_fits_it_starts_from_nothing(settings):
     config = resolved(settings)
     assert not config.finetune.digest
@@ -101,9 +109,19 @@ def test_small_images_are_enlarged_to_what_the_warm_start_knows(stored, limit, s
     assert resolved({"data.largest_size": limit}, square).data.image_size == side
 
 
+def test_sweeps_and_plans_take_photos_tiny_as_training_does(tmp_path):
+    np.savez(tmp_path / "images.npz", **tiny_arrays())
+    config = mv.load_config("photos_tiny", {"data.path": tmp_path / "images.npz"})
+    assert set_up(config).for_config(config).teaching is None
+    assert mv.plan(50_000, config=config).image_shape == (64, 64, 3)
+    for field, value in {"images": tmp_path, "only_with_images": False}.items():
+        with pytest.raises(mv.UserError, match="needs a teacher"):
+            set_up(mv.make_config(flatten(config) | {f"distill.{field}": value}))
+
+
 def test_a_trunk_that_was_cut_is_not_frozen():
     with pytest.raises(mv.UserError, match="cannot be frozen"):
-        resolved({"model.maps": 12, "finetune.freeze": True, "distill.teacher_config": ""})
+        resolved({"model.maps": 12, "finetune.freeze": True})
 
 
 def test_a_chip_with_room_changes_nothing():
