@@ -30,8 +30,8 @@ def test_what_cannot_be_turned_is_refused():
         augmentation.oriented_names(["a", "b"], 4, (8, 9, 1))
     with pytest.raises(mv.UserError, match="named as turned"):
         augmentation.oriented_names(["a", "a turned 90"], 4, (8, 8, 1))
+    settings = {"data.orientations": 4, "distill.teacher_config": "photos"}
     with pytest.raises(mv.UserError, match="no teacher"):
-        settings = {"data.orientations": 4, "distill.teacher_config": "photos"}
         mv.train(mv.load_config("custom", settings), data=tiny_arrays())
 
 
