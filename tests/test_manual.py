@@ -7,6 +7,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -39,6 +40,10 @@ def test_the_reference_has_every_name_with_its_arguments():
 def test_the_tutorial(tiny_run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     arrays = tiny_arrays()
+    # A warp can move one class's bright row to the next one's place, so each also gets a colour.
+    tints = np.uint8([(1, 0, 0), (0, 1, 0), (1, 1, 0), (1, 0, 1), (0, 0, 1)])
+    for split in ("train", "test"):
+        arrays[f"x_{split}"] *= tints[arrays[f"y_{split}"], None, None]
     for label, name in enumerate(["cat", "dog", "emu", "fox", "owl"]):
         Path("photos", name).mkdir(parents=True)
         for number, image in enumerate(arrays["x_train"][arrays["y_train"] == label]):
