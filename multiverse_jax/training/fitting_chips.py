@@ -1,6 +1,6 @@
 """The widths and the input size with which a config's net fits a chip's flash and RAM."""
 
-import copy
+import bisect
 import functools
 import math
 from collections.abc import Iterator
@@ -54,16 +54,15 @@ def chip_choices(config: ConfigDict, survey: Survey, resizable: bool) -> Iterato
 
     if fits(_PARTS, sizes[0]):
         return
-    parts, too_many = _FEWEST_PARTS if names else _PARTS, _PARTS + 1
+    parts = _FEWEST_PARTS if names else _PARTS
     if not fits(parts, sizes[-1]):
         least = _in_words(costs(parts, sizes[-1]))
         raise UserError(
             f"No net fits this chip. The smallest for these images needs {least}. Raise "
             "chip.flash or chip.ram, or set a small data.image_size or another trunk."
         )
-    while too_many - parts > 1:
-        middle = (parts + too_many) // 2
-        parts, too_many = (middle, too_many) if fits(middle, sizes[-1]) else (parts, middle)
+    wider = range(parts + 1, _PARTS + 1)
+    parts += bisect.bisect_left(wider, True, key=lambda more: not fits(more, sizes[-1]))
     size = next(size for size in sizes if fits(parts, size))
     reason = f"So it fits the chip, in {_in_words(costs(parts, size))}."
     for field, value in {"data.image_size": size, **widths(parts)}.items():
@@ -72,7 +71,7 @@ def chip_choices(config: ConfigDict, survey: Survey, resizable: bool) -> Iterato
 
 def _smaller_sizes(config: ConfigDict, survey: Survey, shortest: int) -> Iterator[str]:
     side = math.isqrt(math.prod(sides_of(config.data.image_size)))
-    data = copy.deepcopy(checked_config(config, {"data.image_size": 0}).data)
+    data = checked_config(config, {"data.image_size": 0}).data
     for smaller in reversed(range(_LEAST_SIDE, side, _SIDE_STEP)):
         data.pixels = smaller**2
         yield next(choose_input(survey.shapes, data, None, shortest)).value

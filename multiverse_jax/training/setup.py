@@ -59,7 +59,9 @@ class Setup:
 
     def for_config(self, request: ConfigDict) -> "Setup":
         """For any request with the same data and the same model to start from."""
-        base, matched = load_base(request), load_matched(request)
+        # Whether a warm start is used depends on the request's own trunk.
+        base = self.base if self.base and request.finetune.model else load_base(request)
+        matched = load_matched(request)
         teacher = load_teacher(request, self.survey.class_names)
         config = resolve(request, self.survey, base, teacher, matched)
         same_start = config.finetune.digest == self.config.finetune.digest
