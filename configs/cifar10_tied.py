@@ -18,7 +18,6 @@ SETTINGS = {
     "model.tied": True,
     "model.stem_std": 0.02,
     "train.epochs": 30,
-    # With the gradient clipped, this rate suits deep tied stacks too.
     "train.learning_rate": 0.1,
     "train.weight_decay": 5e-4,
 }
@@ -27,7 +26,7 @@ SETTINGS = {
 UNREGULARISED = {"augment.flip": False, "augment.shift": 0, "train.weight_decay": 0.0}
 
 VARIANTS = {
-    "unaugmented": UNREGULARISED | {"train.epochs": 10},
+    "unaugmented": UNREGULARISED | {"train.epochs": 10, "train.tied_power": 1.0},
     "paper": {
         **UNREGULARISED,
         "model.stem_std": 0.1,

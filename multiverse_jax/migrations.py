@@ -126,6 +126,7 @@ _ADDED = {
     "match.digest": "",
     "chip.flash": 0,
     "chip.ram": 0,
+    "train.tied_power": 0.0,
 }
 _OF_TRUNKS: dict[str, dict[str, Any]] = {
     "recursive": {

@@ -401,6 +401,12 @@ SCHEMA = {
     "train.label_smoothing": Field(
         0.0, rules.FRACTION, "The share of each label that is spread over all classes."
     ),
+    "train.tied_power": Field(
+        0.0,
+        rules.NON_NEGATIVE,
+        "The gradient of the `recursive` trunk's L tied layers is divided by L to this power, "
+        "before clipping. At 0 it is the sum of their gradients, and at 1 the mean.",
+    ),
     "train.clip_norm": Field(
         1.0, rules.NON_NEGATIVE, "If above 0, the gradient's largest norm, before weight decay."
     ),

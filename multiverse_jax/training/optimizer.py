@@ -63,6 +63,8 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
         "below": descent(1, multiverse.divide_decay == "all"),
     }
     clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
+    if train.tied_power and config.model.name == "recursive" and config.model.tied:
+        clip = optax.chain(_scale_stack(config.model.layers**-train.tied_power), clip)
 
     def is_fixed(path: Any, _: jax.Array) -> bool:
         return path[0].key == "trunk" and path[1].key.startswith(tuple(config.finetune.fixed))
@@ -87,6 +89,18 @@ def make_optimizer(config: ConfigDict, total_steps: int) -> optax.GradientTransf
     return optax.chain(
         clip, optax.partition(parts, functools.partial(jax.tree.map_with_path, part_of))
     )
+
+
+def _scale_stack(factor: float) -> optax.GradientTransformation:
+    """A tied kernel collects L gradients, and a change to it then acts L times.
+
+    Unscaled, it takes far too large steps, and leaves other layers little of the clipped norm.
+    """
+
+    def in_stack(path: Any, _: jax.Array) -> bool:
+        return path[0].key == "trunk" and path[1].key == "stack"
+
+    return optax.masked(optax.scale(factor), functools.partial(jax.tree.map_with_path, in_stack))
 
 
 def _muon(

@@ -63,6 +63,29 @@ def test_gradient_is_clipped_to_its_global_norm():
 
 
 @pytest.mark.parametrize(
+    ("settings", "divisor"),
+    [
+        ({"train.tied_power": 0}, 1),
+        ({"train.tied_power": 1}, 4),
+        ({"train.tied_power": 2}, 16),
+        ({"train.tied_power": 1, "model.tied": False}, 1),
+        ({"train.tied_power": 1, "model.name": "compact"}, 1),
+    ],
+)
+def test_gradient_of_four_tied_layers_is_divided_before_clipping_and_decay(settings, divisor):
+    plain = {"train.learning_rate": 1.0, "train.warmup_steps": 0, "train.weight_decay": 0.5}
+    optimizer = make_optimizer(mv.make_config(plain | settings), 10)
+    layer = {"kernel": np.ones((), "f4"), "bias": np.ones((), "f4")}
+    params = {"head": layer, "trunk": {"stack": layer, "stem": layer}}
+    updates = optimizer.update(params, optimizer.init(params), params)[0]
+
+    gradients = np.array([1, 1, 1 / divisor, 1 / divisor, 1, 1])
+    decay = np.tile([0, 0.5], 3)
+    expected = -(gradients / np.linalg.norm(gradients) + decay)
+    np.testing.assert_allclose(jax.tree.leaves(updates), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("settings", "head", "trunk"),
     [
         ({}, 1, 1),
