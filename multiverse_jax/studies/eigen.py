@@ -39,6 +39,8 @@ ERRORS = {"test_error": "test error", "train_error": "training error"}
 TABLE_1 = {"cifar10": "16.0%", "svhn": "3.1%"}
 # How far apart two errors may be, as a share of their mean, and still be "about the same".
 SAME_WITHIN_PERCENT = 5
+# The paper itself reports that CIFAR-10's test error rises beyond this many layers.
+_DEEPEST_CLAIMED = {("cifar10", "test_error"): 4}
 _KINDS = {True: "tied", False: "untied"}
 _LAYERS_TITLE = "Layers after the first, L"
 
@@ -218,24 +220,36 @@ def table_1(outcomes: Outcomes) -> list[Table]:
     return [Table(("Largest net", "Parameters", "Test error", "The paper's largest"), [row])]
 
 
+def _falls_with_depth(
+    statement: str, kind: str, outcomes: Outcomes, error: str, holding: str, fewest_widths: int = 1
+) -> Claim:
+    """Judged only at the depths for which the paper makes the claim."""
+    quantity = f"Points of {ERRORS[error]} for each doubling of the layers, in {kind}"
+    for name in outcomes.levels("data.name"):
+        if deepest := _DEEPEST_CLAIMED.get((name, error)):
+            quantity += f", up to L = {deepest}"
+            outcomes = Outcomes([t for t in outcomes.trials if shape_of(t).layers <= deepest])
+    slope = _per_doubling(error, "model.layers", holding)
+    return _falls_on_the_grid(statement, quantity, outcomes, slope, fewest_widths)
+
+
 def tied_layers_help(outcomes: Outcomes) -> list[Claim]:
+    tied = tying(outcomes, True)
     return [
-        _falls_on_the_grid(
-            f"More layers alone lower the {title}.",
-            f"Points of {title} for each doubling of the layers, in tied nets",
-            tying(outcomes, True),
-            _per_doubling(error, "model.layers", "model.maps"),
+        _falls_with_depth(
+            f"More layers alone lower the {title}.", "tied nets", tied, error, "model.maps"
         )
         for error, title in ERRORS.items()
     ]
 
 
 def layers_help(outcomes: Outcomes) -> list[Claim]:
-    untied = _falls_on_the_grid(
+    untied = _falls_with_depth(
         "A budget of parameters is better spent on more layers.",
-        "Points of test error for each doubling of the layers, in untied nets of equal size",
+        "untied nets of equal size",
         tying(outcomes, False),
-        _per_doubling("test_error", "model.layers", "num_params"),
+        "test_error",
+        "num_params",
         # At one width the layers decide the parameters, and no regression can part the two.
         fewest_widths=2,
     )

@@ -52,6 +52,24 @@ def test_verdicts_follow_the_results(tmp_path, base, studies, world, sign, verdi
     assert {claim.statement: claim.verdict for claim in claims if claim.verdict != verdict} == {}
 
 
+@pytest.mark.parametrize(("base", "deepest"), [("cifar10_tied", 4), ("svhn_tied", 8)])
+def test_the_rise_that_the_paper_reports_on_cifar_is_not_held_against_it(tmp_path, base, deepest):
+    errors = {1: 0.3, 2: 0.29, 4: 0.28, 8: 0.4}
+
+    def world(config, sign):
+        error = errors[config.model.layers]
+        return eigen_world(config, sign) | {"test_error": error, "train_error": error}
+
+    def slope(deepest):
+        points = [(np.log2(n), 100 * error) for n, error in errors.items() if n <= deepest]
+        return np.polyfit(*zip(*points, strict=True), 1)[0]
+
+    claims = claims_in(made_up_sweep(tmp_path, base, ["layers"], world, sign=1, seeds=1))
+    found = [claim.samples[0] for claim in claims]
+    assert found == pytest.approx([slope(deepest), slope(8), slope(deepest)], abs=0.3)
+    assert ("up to L = 4" in claims[0].quantity) == (deepest == 4)
+
+
 def test_noise_resolves_nothing(tmp_path):
     folder = made_up_sweep(tmp_path, "svhn_tied:small", ["layers"], eigen_world, sign=0)
     assert {claim.verdict for claim in claims_in(folder)} == {"not resolved"}
