@@ -46,15 +46,16 @@ def mean_and_interval(samples: Sequence[float]) -> str:
 class Claim:
     """A claim that some quantity lies in a range.
 
-    It is supported if the quantity's 95% interval over seeds lies wholly inside that range,
+    It is supported if the quantity's 95% interval lies wholly inside that range,
     contradicted if it lies wholly outside, and otherwise not resolved.
 
     Attributes:
         statement: The claim in words.
         quantity: What is measured to test it.
-        samples: Its value for each seed.
+        samples: Its value for each `unit`.
         expected: The range, without its ends.
         near_chance: Whether a net that it compares has hardly learnt, which withholds the verdict.
+        unit: What gives one sample. No two samples may share a net.
 
     >>> Claim("Depth helps.", "change in error", [-1.0, -1.2, -0.9], NEGATIVE).verdict
     'supported'
@@ -67,6 +68,7 @@ class Claim:
     samples: Sequence[float]
     expected: tuple[float, float]
     near_chance: bool = False
+    unit: str = "seed"
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -91,8 +93,8 @@ class Claim:
     @property
     def measured_text(self) -> str:
         if not self.samples:
-            return "no seed is complete"
-        return f"{mean_and_interval(self.samples)}; {len(self.samples)} seed(s)"
+            return f"no {self.unit} is complete"
+        return f"{mean_and_interval(self.samples)}; {len(self.samples)} {self.unit}(s)"
 
     def as_dict(self) -> dict[str, Any]:
         fields = ("statement", "quantity", "samples", "interval", "verdict")

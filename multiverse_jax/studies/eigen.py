@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # From finished trials to (tied, untied) pairs, each side with all its seeds.
 Pairing = Callable[[Outcomes], list[tuple[Outcomes, Outcomes]]]
+Statistic = Callable[[Outcomes], float]
 
 # By scale.
 DEPTHS = {"laptop": (1, 2, 4, 8), "workstation": (1, 2, 4, 8), "paper": (1, 2, 4, 8, 16)}
@@ -140,50 +141,58 @@ def by_size(outcomes: Outcomes) -> list[tuple[Outcomes, Outcomes]]:
 # What the paper claims, as quantities that the trials measure.
 
 
-def _in_common(
-    outcomes: Outcomes, parts: Sequence[Set[Shape]], fewest: int = 1
-) -> tuple[Outcomes, int]:
-    """The trials to judge by, and their number of parts, where seeds have come unequally far.
-
-    A seed's figure compares with another's only if both are of the same nets. So this takes the
-    most parts that two seeds have finished (or one seed, if no two share `fewest`), with every seed
-    that has finished them.
-    """
-    done = {
-        seed: {index for index, part in enumerate(parts) if part <= set(map(shape_of, own.trials))}
-        for seed, own in outcomes.finished.split("seed").items()
+def _whole_widths(outcomes: Outcomes) -> dict[tuple[int, int], Outcomes]:
+    """By seed and M, the widths in which that seed has finished every net."""
+    return {
+        (seed, maps): own
+        for maps, width in outcomes.split("model.maps").items()
+        for seed, own in width.finished.split("seed").items()
+        if nets(own).keys() == nets(width).keys()
     }
-    of_two = (one & other for one, other in itertools.combinations(done.values(), 2))
-    chosen = max(of_two, key=len, default=set())
-    if len(chosen) < fewest:
-        chosen = max(done.values(), key=len, default=set())
-    if len(chosen) < fewest:
-        return Outcomes([]), 0
-    shapes = {shape for index in chosen for shape in parts[index]}
-    counted = outcomes.finished.keep(lambda trial: chosen <= done[trial.values["seed"]])
-    return counted.keep(lambda trial: shape_of(trial) in shapes), len(chosen)
 
 
-def _falls_on_the_grid(
-    statement: str,
-    quantity: str,
-    outcomes: Outcomes,
-    statistic: Callable[[Outcomes], float],
-    fewest_widths: int = 1,
+def _with_widths(quantity: str, widths: Set[int]) -> str:
+    return f"{quantity} (M = {', '.join(map(str, sorted(widths)))})" if widths else quantity
+
+
+def _falls_in_each_width(
+    statement: str, quantity: str, outcomes: Outcomes, statistic: Statistic
 ) -> Claim:
-    """A claim that `statistic` is negative, judged on whole widths."""
-    widths = [set(nets(width)) for width in outcomes.split("model.maps").values()]
-    counted, _ = _in_common(outcomes, widths, fewest_widths)
-    if used := counted.levels("model.maps"):
-        quantity += f" (M = {', '.join(map(str, used))})"
-    return Claim(statement, quantity, counted.per_seed(statistic), NEGATIVE)
+    """Widths share no net, so each width of each seed is a sample of its own."""
+    whole = _whole_widths(outcomes)
+    samples = [sample for width in whole.values() for sample in width.per_seed(statistic)]
+    quantity = _with_widths(quantity, {maps for _, maps in whole})
+    return Claim(statement, quantity, samples, NEGATIVE, unit="width")
+
+
+def _falls_across_widths(
+    statement: str, quantity: str, outcomes: Outcomes, statistic: Statistic
+) -> Claim:
+    """Each seed is a sample, and compares with another only if both are of the same nets.
+
+    So this takes the most widths that two seeds have finished, or those of one seed if no two
+    share the two that a slope needs.
+    """
+    whole = _whole_widths(outcomes)
+    done = {seed: {maps for own, maps in whole if own == seed} for seed, _ in whole}
+    of_two = [one & other for one, other in itertools.combinations(done.values(), 2)]
+    enough = [[widths for widths in each if len(widths) > 1] for each in (of_two, done.values())]
+    chosen = max(enough[0] or enough[1], key=len, default=set())
+    counted = [
+        trial
+        for (seed, maps), width in whole.items()
+        if maps in chosen and chosen <= done[seed]
+        for trial in width.trials
+    ]
+    samples = Outcomes(counted).per_seed(statistic)
+    return Claim(statement, _with_widths(quantity, chosen), samples, NEGATIVE)
 
 
 def _value(trial: Trial, name: str) -> float:
     return trial.values[name] if name in trial.values else trial.result[name]
 
 
-def _per_doubling(error: str, of: str, holding: str) -> Callable[[Outcomes], float]:
+def _per_doubling(error: str, of: str, holding: str) -> Statistic:
     """Points of error for each doubling of one quantity, by regression on it and on another.
 
     The other may be constant, but the first must vary apart from it.
@@ -198,14 +207,16 @@ def _per_doubling(error: str, of: str, holding: str) -> Callable[[Outcomes], flo
 
 def size_helps(outcomes: Outcomes) -> list[Claim]:
     return [
-        _falls_on_the_grid(
+        falls(
             f"More {size} lower the training error.",
             f"Points of training error for each doubling of the {size}, in tied and untied nets",
             outcomes,
             _per_doubling("train_error", f"model.{size}", f"model.{other}"),
-            fewest_widths,
         )
-        for size, other, fewest_widths in (("maps", "layers", 2), ("layers", "maps", 1))
+        for size, other, falls in (
+            ("maps", "layers", _falls_across_widths),
+            ("layers", "maps", _falls_in_each_width),
+        )
     ]
 
 
@@ -220,38 +231,33 @@ def table_1(outcomes: Outcomes) -> list[Table]:
     return [Table(("Largest net", "Parameters", "Test error", "The paper's largest"), [row])]
 
 
-def _falls_with_depth(
-    statement: str, kind: str, outcomes: Outcomes, error: str, holding: str, fewest_widths: int = 1
-) -> Claim:
-    """Judged only at the depths for which the paper makes the claim."""
+def _by_depth(
+    kind: str, outcomes: Outcomes, error: str, holding: str
+) -> tuple[str, Outcomes, Statistic]:
+    """The slope of an error in the layers, at the depths for which the paper claims one."""
     quantity = f"Points of {ERRORS[error]} for each doubling of the layers, in {kind}"
     for name in outcomes.levels("data.name"):
         if deepest := _DEEPEST_CLAIMED.get((name, error)):
             quantity += f", up to L = {deepest}"
             outcomes = Outcomes([t for t in outcomes.trials if shape_of(t).layers <= deepest])
-    slope = _per_doubling(error, "model.layers", holding)
-    return _falls_on_the_grid(statement, quantity, outcomes, slope, fewest_widths)
+    return quantity, outcomes, _per_doubling(error, "model.layers", holding)
 
 
 def tied_layers_help(outcomes: Outcomes) -> list[Claim]:
-    tied = tying(outcomes, True)
     return [
-        _falls_with_depth(
-            f"More layers alone lower the {title}.", "tied nets", tied, error, "model.maps"
+        _falls_in_each_width(
+            f"More layers alone lower the {title}.",
+            *_by_depth("tied nets", tying(outcomes, True), error, "model.maps"),
         )
         for error, title in ERRORS.items()
     ]
 
 
 def layers_help(outcomes: Outcomes) -> list[Claim]:
-    untied = _falls_with_depth(
+    # At one width the layers decide the parameters, and no regression can part the two.
+    untied = _falls_across_widths(
         "A budget of parameters is better spent on more layers.",
-        "untied nets of equal size",
-        tying(outcomes, False),
-        "test_error",
-        "num_params",
-        # At one width the layers decide the parameters, and no regression can part the two.
-        fewest_widths=2,
+        *_by_depth("untied nets of equal size", tying(outcomes, False), "test_error", "num_params"),
     )
     return [*tied_layers_help(outcomes), untied]
 
@@ -261,7 +267,7 @@ def parameters_help(outcomes: Outcomes) -> list[Claim]:
         return 100 * np.mean([u.mean(error) - t.mean(error) for t, u in by_shape(seed)])
 
     return [
-        _falls_on_the_grid(
+        _falls_in_each_width(
             f"More parameters alone lower the {title}.",
             f"Points of {title}, untied minus tied, at equal maps and layers",
             outcomes,
@@ -272,19 +278,18 @@ def parameters_help(outcomes: Outcomes) -> list[Claim]:
 
 
 def maps_do_not_matter(outcomes: Outcomes) -> list[Claim]:
-    def gap(seed: Outcomes) -> float:
-        tied, untied = np.mean([[n.mean("test_error") for n in pair] for pair in by_size(seed)], 0)
+    def gap(pair: tuple[Outcomes, Outcomes]) -> float:
+        tied, untied = (net.mean("test_error") for net in pair)
         return 200 * (tied - untied) / (tied + untied) if tied != untied else 0.0
 
-    pairs = [{*nets(tied), *nets(untied)} for tied, untied in by_size(outcomes.finished)]
-    counted, count = _in_common(outcomes, pairs)
+    seeds = outcomes.finished.split("seed").values()
     return [
         Claim(
             "At equal parameters and layers, the number of maps hardly matters.",
-            "Test error, tied (more maps) minus untied, in percent of their mean, "
-            f"over {count} pair(s)",
-            counted.per_seed(gap),
+            "Test error, tied (more maps) minus untied, in percent of their mean",
+            [gap(pair) for seed in seeds for pair in by_size(seed)],
             within(SAME_WITHIN_PERCENT),
+            unit="pair",
         )
     ]
 

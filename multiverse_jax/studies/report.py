@@ -38,8 +38,8 @@ def _section(finding: Finding) -> Section:
     values = outcomes.trials[0].values
     text = (
         f"On {values['data.name']}, from the config {values['name']}: {len(finished.trials)} of "
-        f"{len(outcomes.trials)} trials are finished. A seed counts towards a claim once all the "
-        "trials that the claim compares are."
+        f"{len(outcomes.trials)} trials are finished. A seed, or one of its widths or pairs, "
+        "counts towards a claim once all the trials that the claim compares in it are."
     )
     if diverged := sum(trial.status == "diverged" for trial in outcomes.trials):
         text += f" {diverged} diverged, and will never finish: try a lower train.learning_rate."

@@ -66,23 +66,36 @@ def cut_short(trials, is_finished):
     )
 
 
+def with_whole_widths(grid, widths_of_seeds):
+    """Every seed has begun every other width too, which must not count."""
+    return cut_short(
+        grid, lambda v: v["model.maps"] in widths_of_seeds[v["seed"]] or v["model.layers"] < 4
+    )
+
+
+def test_each_whole_width_of_each_seed_is_a_sample(grid):
+    claim = STUDIES["layers"].claims(with_whole_widths(grid, [(32, 64, 128), (32,), ()]))[0]
+    assert claim.samples == pytest.approx([-1, -1, -2, -4], abs=0.15)
+    assert claim.quantity.endswith("(M = 32, 64, 128)")
+    assert claim.measured_text.endswith("4 width(s)")
+
+
 @pytest.mark.parametrize(
     ("widths_of_seeds", "used", "seeds"),
     [
         ([(32, 64, 128), (32, 64), ()], (32, 64), 2),
         ([(32, 64), (32, 64), (32,)], (32, 64), 2),
-        ([(32, 64, 128), (32,), (32,)], (32,), 3),
-        ([(32, 128), (32, 64), ()], (32,), 2),
+        ([(32, 64, 128), (32,), (32,)], (32, 64, 128), 1),
+        ([(32, 128), (32, 64), (32, 128)], (32, 128), 2),
         ([(32, 64), (), ()], (32, 64), 1),
     ],
 )
-def test_all_counted_seeds_are_judged_on_the_same_whole_widths(grid, widths_of_seeds, used, seeds):
-    # Every seed has begun every width, which must not count.
-    outcomes = cut_short(
-        grid, lambda v: v["model.maps"] in widths_of_seeds[v["seed"]] or v["model.layers"] < 4
-    )
-    claim = STUDIES["layers"].claims(outcomes)[0]
-    assert claim.samples == pytest.approx(seeds * [-np.mean(used) / 32], abs=0.15)
+def test_a_slope_across_widths_has_the_same_widths_in_each_seed(grid, widths_of_seeds, used, seeds):
+    claim = STUDIES["grid"].claims(with_whole_widths(grid, widths_of_seeds))[0]
+    # The mean of log2(L) is 1.5 for tied nets and 2 for untied ones, of which there are 4 and 3.
+    errors = [-12 / 7 * maps / 32 for maps in used]
+    slope = np.polyfit(np.log2(used), errors, 1)[0]
+    assert claim.samples == pytest.approx(seeds * [slope], abs=0.15)
     assert claim.quantity.endswith(f"(M = {', '.join(map(str, used))})")
 
 
@@ -100,7 +113,7 @@ def test_one_width_gives_no_figure_that_needs_two(grid, asked_for_more):
     assert {len(claim.samples) for claim in claims} == {0, 3}
 
 
-def test_only_pairs_that_both_seeds_have_finished_count(tmp_path):
+def test_each_finished_pair_of_each_seed_is_a_sample(tmp_path):
     def world(config, sign):
         error = 0.2 + 0.2 * (config.model.tied and config.model.maps > 65)
         return eigen_world(config, sign) | {"test_error": error}
@@ -108,5 +121,12 @@ def test_only_pairs_that_both_seeds_have_finished_count(tmp_path):
     trials = made_up_sweep(tmp_path, "cifar10_tied", ["maps"], world, 1, 2, "workstation").trials()
     outcomes = cut_short(trials, lambda values: values["seed"] == 0 or values["model.maps"] <= 65)
     (claim,) = STUDIES["maps"].claims(outcomes)
-    assert claim.samples == pytest.approx([0, 0], abs=2)
-    assert claim.quantity.endswith("3 pair(s)")
+    assert sorted(claim.samples) == pytest.approx(6 * [0] + 3 * [200 / 3], abs=2)
+    assert claim.measured_text.endswith("9 pair(s)")
+
+
+@pytest.mark.parametrize("base", ["cifar10_tied", "svhn_tied"])
+@pytest.mark.parametrize("scale", ["laptop", "workstation", "paper"])
+def test_no_two_pairs_share_a_net(base, scale):
+    trials = STUDIES["maps"].design(mv.load_config(base), scale)
+    assert len({tuple(trial.values()) for trial in trials}) == len(trials)

@@ -65,7 +65,7 @@ def test_the_rise_that_the_paper_reports_on_cifar_is_not_held_against_it(tmp_pat
         return np.polyfit(*zip(*points, strict=True), 1)[0]
 
     claims = claims_in(made_up_sweep(tmp_path, base, ["layers"], world, sign=1, seeds=1))
-    found = [claim.samples[0] for claim in claims]
+    found = [np.mean(claim.samples) for claim in claims]
     assert found == pytest.approx([slope(deepest), slope(8), slope(deepest)], abs=0.3)
     assert ("up to L = 4" in claims[0].quantity) == (deepest == 4)
 
