@@ -366,7 +366,16 @@ def _draw_contours(axes: "Axes", found: Mapping[Shape, Outcomes], tied: bool) ->
     sizes = in_stack(maps, layers) + np.polyval(np.polyfit(widths, others, 1), maps)
     levels = sorted({float(f"{n:.2g}") for n in np.geomspace(sizes.min(), sizes.max(), 7)[1:-1]})
     lines = axes.contour(layers, maps, sizes, levels, colors="#767676", linewidths=0.7, zorder=0)
-    axes.clabel(lines, fmt=figures.short_number, fontsize=7)
+    texts = np.column_stack([depths * 1.15, widths])
+    places = [_roomiest(axes, np.asarray(path.vertices), texts) for path in lines.get_paths()]
+    axes.clabel(lines, fmt=figures.short_number, fontsize=7, manual=places)
+
+
+def _roomiest(axes: "Axes", line: np.ndarray, texts: np.ndarray) -> tuple[float, float]:
+    """The point of a line that is farthest from the texts and from the edges of the axes."""
+    points, taken = map((axes.transScale + axes.transLimits).transform, (line, texts))
+    distances = np.linalg.norm(points[:, None] - taken, axis=-1)
+    return tuple(line[np.hstack([distances, points, 1 - points]).min(1).argmax()])
 
 
 def _error_curves(
@@ -429,6 +438,7 @@ def tied_against_untied(outcomes: Outcomes, pairing: Pairing) -> list[Picture]:
             label = f"y = {slope:.2f} x {'+' if offset >= 0 else '−'} {abs(offset):.1%}"
             axes.plot(ends, slope * ends + offset, **figures.series(1, marker="", label=label))
         figures.percent_axis(axes.xaxis)
+        axes.locator_params("x", nbins=6)
         figures.percent_axis(axes.yaxis)
         figures.add_legend(axes, columns=2)
         pictures.append(Picture(error, figure, "Means over seeds, and their regression line."))
