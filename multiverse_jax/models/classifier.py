@@ -110,12 +110,6 @@ class Classifier(nn.Module):
     def classify(self, embeddings: jax.Array, path: CopyPath = AVERAGED) -> jax.Array:
         return self.head(embeddings, path.get("head"))
 
-    def each_head(
-        self, images: jax.Array, train: bool = False, path: CopyPath = AVERAGED
-    ) -> jax.Array:
-        """Logits (k, N, classes) of every copy of the head, over one pass through the trunk."""
-        return self.head.each(self.embed(images, train, path))
-
 
 def build_model(config: Any, num_classes: int) -> Classifier:
     """The classifier that a config describes."""

@@ -11,7 +11,7 @@ from tests.small_problem import make_problem
 
 def loss_and_gradients(problem, params):
     def loss(params):
-        logits = problem.model.apply({"params": params}, problem.images, method="each_head")
+        logits = problem.model.apply({"params": params}, problem.images)[None]
         return mv.multiverse_loss(logits, problem.labels), logits[0]
 
     (value, logits), gradients = jax.jit(jax.value_and_grad(loss, has_aux=True))(params)
