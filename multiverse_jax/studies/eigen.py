@@ -175,9 +175,9 @@ def _falls_across_widths(
     """
     whole = _whole_widths(outcomes)
     done = {seed: {maps for own, maps in whole if own == seed} for seed, _ in whole}
-    of_two = [one & other for one, other in itertools.combinations(done.values(), 2)]
-    enough = [[widths for widths in each if len(widths) > 1] for each in (of_two, done.values())]
-    chosen = max(enough[0] or enough[1], key=len, default=set())
+    of_one = [widths for widths in done.values() if len(widths) > 1]
+    of_two = [a & b for a, b in itertools.combinations(of_one, 2) if len(a & b) > 1]
+    chosen = max(of_two or of_one, key=len, default=set())
     counted = [
         trial
         for (seed, maps), width in whole.items()
