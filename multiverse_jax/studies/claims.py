@@ -97,7 +97,7 @@ class Claim:
         return f"{mean_and_interval(self.samples)}; {len(self.samples)} {self.unit}(s)"
 
     def as_dict(self) -> dict[str, Any]:
-        fields = ("statement", "quantity", "samples", "interval", "verdict")
+        fields = ("statement", "quantity", "samples", "unit", "interval", "verdict")
         return {name: getattr(self, name) for name in fields}
 
 

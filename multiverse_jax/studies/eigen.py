@@ -41,7 +41,7 @@ TABLE_1 = {"cifar10": "16.0%", "svhn": "3.1%"}
 # How far apart two errors may be, as a share of their mean, and still be "about the same".
 SAME_WITHIN_PERCENT = 5
 # The paper itself reports that CIFAR-10's test error rises beyond this many layers.
-_DEEPEST_CLAIMED = {("cifar10", "test_error"): 4}
+_DEEPEST_CLAIMED_FOR_CIFAR = 4
 _KINDS = {True: "tied", False: "untied"}
 _LAYERS_TITLE = "Layers after the first, L"
 
@@ -231,34 +231,30 @@ def table_1(outcomes: Outcomes) -> list[Table]:
     return [Table(("Largest net", "Parameters", "Test error", "The paper's largest"), [row])]
 
 
-def _by_depth(
-    kind: str, outcomes: Outcomes, error: str, holding: str
-) -> tuple[str, Outcomes, Statistic]:
+def _depth_helps(statement: str, outcomes: Outcomes, error: str, tied: bool) -> Claim:
     """The slope of an error in the layers, at the depths for which the paper claims one."""
+    kind = "tied nets" if tied else "untied nets of equal size"
     quantity = f"Points of {ERRORS[error]} for each doubling of the layers, in {kind}"
-    for name in outcomes.levels("data.name"):
-        if deepest := _DEEPEST_CLAIMED.get((name, error)):
-            quantity += f", up to L = {deepest}"
-            outcomes = Outcomes([t for t in outcomes.trials if shape_of(t).layers <= deepest])
-    return quantity, outcomes, _per_doubling(error, "model.layers", holding)
+    outcomes = tying(outcomes, tied)
+    if error == "test_error" and outcomes.levels("data.name") == ["cifar10"]:
+        quantity += f", up to L = {_DEEPEST_CLAIMED_FOR_CIFAR}"
+        outcomes = outcomes.keep(lambda t: shape_of(t).layers <= _DEEPEST_CLAIMED_FOR_CIFAR)
+    # At one width an untied net's layers decide its parameters, and no regression can part the two.
+    falls = _falls_in_each_width if tied else _falls_across_widths
+    slope = _per_doubling(error, "model.layers", "model.maps" if tied else "num_params")
+    return falls(statement, quantity, outcomes, slope)
 
 
 def tied_layers_help(outcomes: Outcomes) -> list[Claim]:
     return [
-        _falls_in_each_width(
-            f"More layers alone lower the {title}.",
-            *_by_depth("tied nets", tying(outcomes, True), error, "model.maps"),
-        )
+        _depth_helps(f"More layers alone lower the {title}.", outcomes, error, tied=True)
         for error, title in ERRORS.items()
     ]
 
 
 def layers_help(outcomes: Outcomes) -> list[Claim]:
-    # At one width the layers decide the parameters, and no regression can part the two.
-    untied = _falls_across_widths(
-        "A budget of parameters is better spent on more layers.",
-        *_by_depth("untied nets of equal size", tying(outcomes, False), "test_error", "num_params"),
-    )
+    statement = "A budget of parameters is better spent on more layers."
+    untied = _depth_helps(statement, outcomes, "test_error", tied=False)
     return [*tied_layers_help(outcomes), untied]
 
 

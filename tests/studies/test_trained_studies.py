@@ -73,8 +73,10 @@ def test_the_help_names_every_study():
     ],
 )
 def test_every_claim_is_measured_on_nets_that_have_learnt(run_studies, names, seeds, settings):
-    count = len(seeds.split(","))
     for claim in run_studies(names, seeds, settings):
+        # Every study but "tied" has both of the short widths, and "maps" has one pair.
+        two_widths = claim["unit"] == "width" and claim["study"] != "tied"
+        count = len(seeds.split(",")) * (2 if two_widths else 1)
         assert np.isfinite(claim["samples"]).sum() == count, claim
         assert (claim["interval"] is not None) == (count > 1), claim
         assert claim["verdict"] != "withheld", claim
