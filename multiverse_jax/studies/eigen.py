@@ -231,30 +231,33 @@ def table_1(outcomes: Outcomes) -> list[Table]:
     return [Table(("Largest net", "Parameters", "Test error", "The paper's largest"), [row])]
 
 
-def _depth_helps(statement: str, outcomes: Outcomes, error: str, tied: bool) -> Claim:
-    """The slope of an error in the layers, at the depths for which the paper claims one."""
-    kind = "tied nets" if tied else "untied nets of equal size"
-    quantity = f"Points of {ERRORS[error]} for each doubling of the layers, in {kind}"
-    outcomes = tying(outcomes, tied)
+def _at_claimed_depths(outcomes: Outcomes, error: str, nets: str) -> tuple[str, Outcomes]:
+    """Words for an error's slope in the layers, and the trials for which the paper claims one."""
+    quantity = f"Points of {ERRORS[error]} for each doubling of the layers, in {nets}"
     if error == "test_error" and outcomes.levels("data.name") == ["cifar10"]:
         quantity += f", up to L = {_DEEPEST_CLAIMED_FOR_CIFAR}"
         outcomes = outcomes.keep(lambda t: shape_of(t).layers <= _DEEPEST_CLAIMED_FOR_CIFAR)
-    # At one width an untied net's layers decide its parameters, and no regression can part the two.
-    falls = _falls_in_each_width if tied else _falls_across_widths
-    slope = _per_doubling(error, "model.layers", "model.maps" if tied else "num_params")
-    return falls(statement, quantity, outcomes, slope)
+    return quantity, outcomes
 
 
 def tied_layers_help(outcomes: Outcomes) -> list[Claim]:
     return [
-        _depth_helps(f"More layers alone lower the {title}.", outcomes, error, tied=True)
+        _falls_in_each_width(
+            f"More layers alone lower the {title}.",
+            *_at_claimed_depths(tying(outcomes, True), error, "tied nets"),
+            _per_doubling(error, "model.layers", "model.maps"),
+        )
         for error, title in ERRORS.items()
     ]
 
 
 def layers_help(outcomes: Outcomes) -> list[Claim]:
-    statement = "A budget of parameters is better spent on more layers."
-    untied = _depth_helps(statement, outcomes, "test_error", tied=False)
+    # At one width an untied net's layers decide its parameters, and no regression can part the two.
+    untied = _falls_across_widths(
+        "A budget of parameters is better spent on more layers.",
+        *_at_claimed_depths(tying(outcomes, False), "test_error", "untied nets of equal size"),
+        _per_doubling("test_error", "model.layers", "num_params"),
+    )
     return [*tied_layers_help(outcomes), untied]
 
 
