@@ -20,8 +20,9 @@ TOTAL_STEPS = 10**6
 
 # The papers' nets are timed without augmentation.
 _AS_STORED = {"augment.flip": False, "augment.shift": 0}
-# The peer has the same optimiser and augmentation, but no copies and no schedule.
+# The peer has the same optimiser and augmentation, but no colour changes, copies or schedule.
 _COMMON = {
+    "augment.colour": 0.0,
     "augment.flip": True,
     "multiverse.copies": 1,
     "train.schedule": "constant",
