@@ -12,7 +12,7 @@ SETTINGS = {
     "data.largest_size": 84,
     "augment.flip": "auto",
     "augment.warp": 0.2,
-    "augment.colour": 0.3,
+    "augment.colour": "auto",
     "model.name": "strided",
     "finetune.warm_start": "photos_base",
     "distill.teacher_config": "photos",

@@ -270,7 +270,7 @@ SCHEMA = {
     ),
     "augment.colour": Field(
         0.0,
-        rules.FRACTION,
+        or_auto(rules.FRACTION, amount=False),
         "Change saturation and contrast by up to this share, and brightness by up to this many "
         "standard deviations.",
     ),

@@ -6,11 +6,15 @@ slow on a TPU, so accelerators get the same pictures from matrix products.
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from multiverse_jax.errors import UserError
+
+Array = TypeVar("Array", jax.Array, np.ndarray)
 
 # The widest that a crop or an erased box is, for its height, and the other way round.
 _CROP_ASPECT, _BOX_ASPECT = 4 / 3, 3.0
@@ -149,8 +153,13 @@ def recolour(image: jax.Array, key: jax.Array, strength: float) -> jax.Array:
     """Scales one image's saturation and contrast by 1 ± `strength` at most, and moves its
     brightness by up to that many standard deviations.
     """
-    saturation, contrast, brightness = strength * jax.random.uniform(key, (3,), minval=-1)
-    image += saturation * (image - image.mean(axis=-1, keepdims=True))
+    return recoloured(image, strength * jax.random.uniform(key, (3,), minval=-1))
+
+
+def recoloured(image: Array, amounts: Array) -> Array:
+    """One standardised image, with these changes of its saturation, contrast and brightness."""
+    saturation, contrast, brightness = amounts
+    image = image + saturation * (image - image.mean(axis=-1, keepdims=True))
     return image + contrast * (image - image.mean()) + brightness
 
 

@@ -86,7 +86,7 @@ def survey_of(source: Source, config: ConfigDict) -> Survey:
         }
 
     key = source.kind, source.fingerprint, splitting_key(source, config)
-    name = entry_name((key, config.detect_grey, list(Survey.__annotations__)))
+    name = entry_name((key, config.detect_grey, [*Survey.__annotations__, *vars(probe.Probed())]))
     found = cached_folder(cache_root(config.cache_dir) / "surveys" / name, look)
     return Survey(
         np.array(found["shapes"]),

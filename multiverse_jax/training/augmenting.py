@@ -22,8 +22,8 @@ def make_augment(
     """The config's augmentation, as `(key, batch) -> batch` on standardised images.
 
     Args:
-        config: Its `augment` section is read. `flip=auto` mirrors only the CIFAR sets here, since
-            there are no images to try it on.
+        config: Its `augment` section is read. `flip=auto` mirrors only the CIFAR sets here, and
+            `colour=auto` changes nothing, since there are no images to try them on.
         num_classes: Needed for mixup, which makes the labels soft, and for turned classes.
         size: The (height, width) that resized crops get; by default that of the images. A batch's
             "aspect", if it has one, is the true width over the height of each of its images.
@@ -67,7 +67,7 @@ def make_augment(
             labels = labels + drawn * (num_classes // orientations)
         if settings.distort:
             images = each(augmentation.distort, 7, settings.distort)
-        if settings.colour:
+        if settings.colour and settings.colour != AUTO:
             images = each(augmentation.recolour, 3, settings.colour)
         if settings.erase:
             images = each(augmentation.erase, 4, settings.erase)

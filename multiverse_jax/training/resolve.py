@@ -10,10 +10,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from multiverse_jax.config import checked_config, flatten
+from multiverse_jax.config.schema import SCHEMA
 from multiverse_jax.config.settings import fields_of
 from multiverse_jax.data.balancing import PARTLY
 from multiverse_jax.data.preprocessing import sides_of
-from multiverse_jax.data.probe import ENOUGH_IMAGES
+from multiverse_jax.data.probe import ENOUGH_IMAGES, RECOLOURING
 from multiverse_jax.data.survey import AS_PUBLISHED, PUBLISHED, Survey, choose_input
 from multiverse_jax.errors import UserError
 from multiverse_jax.inference.model import Model
@@ -30,7 +31,8 @@ logger = logging.getLogger(__name__)
 # The fields that are chosen from the data, each with the value that leaves it open.
 _FROM_THE_DATA = dict.fromkeys(
     (
-        *("data.image_size", "data.channels", "data.fit", "data.pixel_range", "augment.flip"),
+        *("data.image_size", "data.channels", "data.fit", "data.pixel_range"),
+        *("augment.flip", "augment.colour"),
         *("train.batch_size", "train.epochs", "train.balanced", "train.calibrate"),
     ),
     AUTO,
@@ -84,6 +86,7 @@ def resolve(
     if base and flatten({"model": config.model}) != _trunk_of(base, config):
         config = _with(config, _for_other_shape(config))
     config = _with(config, _mirroring(config, survey))
+    config = _with(config, _recolouring(config, survey))
     config = _with(config, _calibration(config))
     config = _with(config, _balance(config, survey))
     unlabelled = len(teacher.unlabelled.files) if teacher and teacher.unlabelled else 0
@@ -150,8 +153,8 @@ def _for_base(config: ConfigDict, base: Model, survey: Survey) -> Iterator[Choic
     yield Choice("data.whiten", bool(given.whitening), reason)
     if config.finetune.freeze:
         reason = "A frozen trunk's features are computed once, so there is no augmentation."
-        for name, value in config.augment.items():
-            yield Choice(f"augment.{name}", False if value == AUTO else type(value)(), reason)
+        for name in config.augment:
+            yield Choice(f"augment.{name}", SCHEMA[f"augment.{name}"].default, reason)
 
 
 def _size_for_base(config: ConfigDict, base: Model, survey: Survey) -> Choice:
@@ -204,6 +207,18 @@ def _mirroring(config: ConfigDict, survey: Survey) -> Iterator[Choice]:
         yield Choice("augment.flip", False, "Mirroring would confuse the turned classes.")
     else:
         yield Choice("augment.flip", survey.probed.mirrors, survey.probed.reason)
+
+
+def _recolouring(config: ConfigDict, survey: Survey) -> Iterator[Choice]:
+    if config.augment.colour != AUTO:
+        return
+    if config.data.name in PUBLISHED:
+        yield Choice("augment.colour", 0.0, AS_PUBLISHED)
+    elif survey.probed.colour_matters:
+        yield Choice("augment.colour", 0.0, survey.probed.colour_matters)
+    else:
+        reason = "Cameras and light vary, and nothing shows that shades of colour decide the class."
+        yield Choice("augment.colour", RECOLOURING, reason)
 
 
 def _calibration(config: ConfigDict) -> Iterator[Choice]:

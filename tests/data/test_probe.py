@@ -67,3 +67,35 @@ def test_a_single_group_or_class_tells_nothing():
     one_group = Split(sample.images, sample.labels, groups=np.zeros(6, int))
     assert not probe.probe(one_group, "ab").mirrors
     assert not probe.probe(sample.take(np.arange(3)), "ab").mirrors
+
+
+def tinted(colours, each=40):
+    """Thumbnails of one noisy texture, a class for each colour."""
+    labels = np.repeat(np.arange(len(colours)), each)
+    noise = np.random.default_rng(0).normal(0, 8, (len(labels), 32, 32, 1))
+    images = noise + np.array(colours)[labels, None, None]
+    return Split(images.astype(np.uint8), labels)
+
+
+@pytest.mark.parametrize(
+    ("colours", "matters"),
+    [
+        pytest.param([(100,), (112,)], True, id="brightness"),
+        pytest.param([(180, 140, 120), (186, 139, 115)], True, id="saturation"),
+        pytest.param([(60,), (190,)], False, id="dark and light"),
+        pytest.param([(200, 50, 50), (50, 200, 50)], False, id="hue"),
+        pytest.param([(100,), (100,)], False, id="nothing to learn"),
+    ],
+)
+def test_colour_matters_only_if_its_changes_confuse_the_classes(colours, matters):
+    assert bool(probe.probe(tinted(colours), "ab").colour_matters) == matters
+
+
+def test_shapes_may_be_recoloured():
+    assert not probe.probe(drawn(["bar", "post", "disc"]), "abc").colour_matters
+
+
+def test_close_shades_among_many_classes_are_named(monkeypatch):
+    monkeypatch.setattr(probe, "_HARMLESS", 1.0)
+    colours = [(200, 50, 50), (50, 200, 50), (90, 90, 90), (100, 100, 100), (110, 110, 110)]
+    assert "'d'" in probe.probe(tinted(colours), "abcde").colour_matters

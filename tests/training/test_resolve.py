@@ -110,6 +110,33 @@ def test_classes_are_not_balanced_where_that_could_not_be_undone(settings):
     assert resolve(mv.load_config("custom", settings), found).train.balanced is False
 
 
+@pytest.mark.parametrize(
+    ("settings", "evidence", "colour"),
+    [
+        ({}, "", 0.3),
+        ({}, "Shades matter.", 0.0),
+        ({"augment.colour": 0.1}, "Shades matter.", 0.1),
+        ({"augment.colour": 0}, "", 0.0),
+        ({"data.name": "cifar10"}, "", 0.0),
+    ],
+)
+def test_colours_vary_unless_they_decide_the_class(settings, evidence, colour):
+    found = survey((64, 64, 3), probed=Probed(colour_matters=evidence))
+    assert resolve(mv.load_config("photos_tiny", settings), found).augment.colour == colour
+
+
+def test_the_shades_of_real_files_are_noticed(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 8, (2, 40, 32, 32, 3))
+    for level, images in zip((100, 112), noise, strict=True):
+        (folder := tmp_path / str(level)).mkdir()
+        for number, image in enumerate(images):
+            Image.fromarray((level + image).astype(np.uint8)).save(folder / f"{number}.png")
+    config = set_up(mv.load_config("photos_tiny", {"data.path": str(tmp_path)})).config
+    reasons = {field: reason for field, _, reason in config.choices}
+    assert config.augment.colour == 0
+    assert "Shades of colour matter" in reasons["augment.colour"]
+
+
 def test_what_was_chosen_is_reopened_and_what_was_set_is_not():
     easy = survey((30, 20, 1), levels=(400, 480), probed=Probed(300, 0.0, True, "It does no harm."))
     request = mv.load_config("photos_tiny", {"data.fit": "pad", "distill.only_with_images": False})
