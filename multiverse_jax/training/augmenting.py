@@ -12,6 +12,7 @@ from multiverse_jax.data.survey import PUBLISHED
 from multiverse_jax.data.warping import warp
 from multiverse_jax.errors import UserError
 from multiverse_jax.layers.batch import batch_axis, example_keys
+from multiverse_jax.layers.storing import stored
 from multiverse_jax.rules import AUTO
 from multiverse_jax.training.step import Augment, Batch
 
@@ -68,6 +69,9 @@ def make_augment(
         if settings.distort:
             images = each(augmentation.distort, 7, settings.distort)
         if settings.colour and settings.colour != AUTO:
+            if jax.default_backend() == "cpu":
+                # XLA would otherwise resample the images again for each mean that this takes.
+                images = stored(images)
             images = each(augmentation.recolour, 3, settings.colour)
         if settings.erase:
             images = each(augmentation.erase, 4, settings.erase)
