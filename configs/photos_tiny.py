@@ -21,7 +21,7 @@ SETTINGS = {
     "train.budget": 150_000,
     "train.batch_size": 0,
     "train.learning_rate": 0.03,
-    "train.muon_rate": 0.035,
+    "train.muon_rate": 0.025,
     "train.warmup_steps": 50,
     "train.clip_norm": 5.0,
     "train.weight_decay": 5e-4,
